@@ -1,0 +1,74 @@
+"""Frames in memory, and the two views that models take of them."""
+
+import warnings
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from flower_amc.signals.images import IMAGE_SIZE, constellation_images
+
+SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
+
+
+@dataclass(frozen=True)
+class Frames:
+    iq: np.ndarray  # complex64 (frames, samples), each frame at unit RMS
+    labels: np.ndarray  # int64 indices into the data set's classes
+    snr_db: np.ndarray  # NaN where unknown
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: tuple[str, ...]
+    train: Frames
+    validation: Frames
+    test: Frames
+    ceiling: float | None = None  # % of the test frames that maximum likelihood gets right
+    left_out: tuple[str, ...] = ()  # classes in the source that were not chosen
+
+    @property
+    def frame_length(self) -> int:
+        return self.train.iq.shape[1]
+
+    def fingerprint(self) -> int:
+        checksum = 0
+        for part in (self.train, self.validation, self.test):
+            checksum = zlib.crc32(part.labels.data, zlib.crc32(part.iq.data, checksum))
+        return checksum
+
+
+def part_sizes(frames: int) -> tuple[int, int, int]:
+    """70/10/20, with at least one frame in each part."""
+    validation, test = (max(1, round(frames * SHARES[part])) for part in ("validation", "test"))
+    return frames - validation - test, validation, test
+
+
+def unit_rms(iq: np.ndarray) -> np.ndarray:
+    """Each complex frame at unit RMS, as complex64. An all-zero frame stays zero."""
+    pairs = np.ascontiguousarray(iq).view(iq.real.dtype)
+    rms = np.sqrt(np.einsum("ij,ij->i", pairs, pairs, dtype=np.float64) / iq.shape[1])
+    scaled = pairs / np.where(rms > 0, rms, 1)[:, None]
+    return scaled.astype(np.float32).view(np.complex64)
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """A tensor on the array's own memory, for reading only: that memory may be shared."""
+    if array.flags.writeable:
+        return torch.from_numpy(array)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
+
+
+def render(iq: np.ndarray | torch.Tensor, view: str) -> torch.Tensor:
+    """Complex frames (N, L) as a model's input: images (N, 1, 64, 64) or samples (N, 2, L)."""
+    pairs = torch.view_as_real(as_tensor(iq) if isinstance(iq, np.ndarray) else iq)
+    return constellation_images(pairs) if view == "image" else pairs.transpose(1, 2).contiguous()
+
+
+def input_shape(view: str, frame_length: int) -> tuple[int, ...]:
+    return (1, IMAGE_SIZE, IMAGE_SIZE) if view == "image" else (2, frame_length)

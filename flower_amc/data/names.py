@@ -1,0 +1,33 @@
+"""Class names that match whatever their spelling: 16QAM, QAM16, 16-qam."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from flower_amc.errors import InputError, nearest
+
+_ALIASES = {"2psk": "bpsk", "4psk": "qpsk", "fsk": "2fsk", "bfsk": "2fsk", "apsk": "16apsk"}
+
+
+def spelling_free(name: str) -> str:
+    if re.fullmatch(r"-?[\d.]+", name):
+        return name
+    plain = re.sub(r"[\s_\-–−]", "", name.casefold())
+    plain = re.sub(r"^([a-z]+)(\d+)$", r"\2\1", plain)
+    return _ALIASES.get(plain, plain)
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted with runs of digits taken as numbers, so that class 2 precedes class 10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(20), name))
+
+
+def match_classes(wanted: Sequence[str], known: Sequence[str], where: str) -> tuple[str, ...]:
+    """The `known` spelling of each `wanted` class."""
+    by_key = {spelling_free(name): name for name in known}
+    for name in wanted:
+        if spelling_free(name) not in by_key:
+            raise InputError(
+                f"data.classes names '{name}', but {where} has {', '.join(known)}."
+                f"{nearest(name.upper(), known)}"
+            )
+    return tuple(dict.fromkeys(by_key[spelling_free(name)] for name in wanted))

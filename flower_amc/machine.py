@@ -1,0 +1,55 @@
+"""What this machine offers: cores, memory and a device to compute on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import joblib
+import psutil
+import torch
+
+from flower_amc.errors import InputError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def core_count() -> int:
+    """Physical cores that this process may use, within any container's quota."""
+    return min(joblib.cpu_count(), joblib.cpu_count(only_physical_cores=True))
+
+
+def memory_bytes() -> int:
+    total = psutil.virtual_memory().total
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(total, int(limit)) if limit.isdigit() else total
+
+
+def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
+    """Refuse work that cannot fit, before it is tried."""
+    limit = 0.8 * memory_bytes()
+    if needed_bytes > limit:
+        raise InputError(
+            f"{what} would need about {needed_bytes / 1e9:,.1f} GB of memory; the limit here is "
+            f"{limit / 1e9:,.1f} GB (80 % of the machine's). {remedy}"
+        )
+
+
+def pick_device(setting: str) -> torch.device:
+    if setting == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise InputError("device is 'cuda', but PyTorch sees no GPU here. Use device=auto.")
+    return torch.device(setting)
+
+
+@contextmanager
+def computing(threads: int) -> Iterator[None]:
+    """Compute repeatably, on exactly `threads` threads: their number changes the last bits."""
+    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.deterministic = before[1]

@@ -1,0 +1,116 @@
+"""Which model, for which data: enough to build it anywhere with the same initial weights."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import nn
+
+from flower_amc import plugins
+from flower_amc.data.frames import input_shape
+from flower_amc.errors import InputError, nearest
+from flower_amc.machine import pick_device, require_memory
+from flower_amc.models.deepset import deepset, deepset_invariant
+from flower_amc.models.pet_cgdnn import pet_cgdnn
+from flower_amc.models.resnet import cnn1d, resnet18
+from flower_amc.randomness import seeded_globals
+from flower_amc.settings import Settings
+
+Factory = Callable[..., Iterable[nn.Module]]
+
+MODELS: dict[str, tuple[Factory, str]] = {
+    "resnet18": (resnet18, "image"),
+    "cnn1d": (cnn1d, "iq"),
+    "pet-cgdnn": (pet_cgdnn, "iq"),
+    "deepset": (deepset, "iq"),
+    "deepset-invariant": (deepset_invariant, "iq"),
+}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    settings: Settings
+    classes: tuple[str, ...]
+    frame_length: int
+
+    @cached_property
+    def _factory(self) -> tuple[Factory, str | None]:
+        name = self.settings.model.name
+        if plugins.is_reference(name):
+            factory = plugins.load(name)
+            return factory, getattr(factory, "view", None)
+        if name not in MODELS:
+            raise InputError(
+                f"Unknown model '{name}'.{nearest(name, MODELS)} "
+                f"Choose from {', '.join(MODELS)}, or give FILE.py:function."
+            )
+        return MODELS[name]
+
+    @cached_property
+    def view(self) -> str:
+        needed, asked = self._factory[1], self.settings.data.view
+        if needed and asked not in ("auto", needed):
+            raise InputError(f"Model {self.settings.model.name} needs data.view={needed}.")
+        return needed or ("image" if asked == "auto" else asked)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return input_shape(self.view, self.frame_length)
+
+    @cached_property
+    def device(self) -> torch.device:
+        return pick_device(self.settings.device)
+
+    def _stages(self) -> nn.Sequential:
+        factory = self._factory[0]
+        offered = {
+            "classes": len(self.classes),
+            "width": self.settings.model.width,
+            "shape": self.input_shape,
+        }
+        wanted = inspect.signature(factory).parameters
+        return nn.Sequential(*factory(**{k: v for k, v in offered.items() if k in wanted}))
+
+    def build(self) -> nn.Sequential:
+        """The whole model with the seed's initial weights. A slice of it keeps their names."""
+        with seeded_globals(self.settings.seed, "weights"):
+            model = self._stages().to(self.device)
+        for parameter in model.parameters():
+            if parameter.dim() == 4:
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        return model
+
+    def check(self) -> int:
+        """Refuse a model that cannot be built, cut or held in memory. Returns a trainer's bytes."""
+        name, cut = self.settings.model.name, self.settings.model.cut
+        remedy = "Lower model.width, batch-size or data.frame-length."
+        if name == "resnet18":  # the one model whose weights alone can outgrow a machine
+            require_memory(16 * 2730 * self.settings.model.width**2, "This model", remedy)
+        kept = []  # what the backward pass keeps of two frames
+        try:
+            model = self.build()
+            with torch.autograd.graph.saved_tensors_hooks(
+                lambda x: kept.append(x.nbytes * (not x.is_leaf and x.shape[:1] != ())),
+                lambda x: x,
+            ):
+                logits = model(torch.ones(2, *self.input_shape, device=self.device))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Model {name} must give a sequence of stages that takes frames of shape "
+                f"{self.input_shape}. {plugins.explain(error)}"
+            ) from error
+        if logits.shape != (2, len(self.classes)):
+            raise InputError(
+                f"Model {name} gives outputs of shape {tuple(logits.shape[1:])} a frame, "
+                f"but there are {len(self.classes)} classes."
+            )
+        if cut >= max(len(model), 2):
+            raise InputError(f"model.cut is {cut}, but {name} can be cut at 1 to {len(model) - 1}.")
+        needed = 4 * sum(p.nbytes for p in model.parameters())
+        needed += sum(kept) * self.settings.batch_size // 2
+        require_memory(needed, "Training this model", remedy)
+        return needed

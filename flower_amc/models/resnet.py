@@ -1,0 +1,78 @@
+"""Residual networks: ResNet-18 on images, and a small one on raw samples."""
+
+import torch
+from torch import nn
+
+from flower_amc.models.small_maps import Conv3x3
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x).add_(self.shortcut(x)).relu_()
+
+
+class Mean(nn.Module):
+    """The mean of each channel over all positions."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.mean(tuple(range(2, x.dim())))
+
+
+def _block_2d(inputs: int, outputs: int, stride: int = 1) -> Residual:
+    body = nn.Sequential(
+        Conv3x3(inputs, outputs, stride),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+        Conv3x3(outputs, outputs),
+        nn.BatchNorm2d(outputs),
+    )
+    if stride == 1:
+        return Residual(body, nn.Identity())
+    projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+    return Residual(body, nn.Sequential(projection, nn.BatchNorm2d(outputs)))
+
+
+def resnet18(classes: int, width: int) -> list[nn.Module]:
+    """Four residual stages, the first with the stem, and the classifier. Standard at width 64."""
+    stem = [
+        nn.Conv2d(1, width, 7, 2, padding=3, bias=False),
+        nn.BatchNorm2d(width),
+        nn.MaxPool2d(3, 2, padding=1),
+        nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
+    ]
+    stages: list[nn.Module] = [
+        nn.Sequential(*stem, _block_2d(width, width), _block_2d(width, width))
+    ]
+    for inputs in (width, 2 * width, 4 * width):
+        outputs = 2 * inputs
+        stages.append(nn.Sequential(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
+    for layer in nn.Sequential(*stages).modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
+
+
+def _conv_1d(inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv1d(inputs, outputs, taps, stride, padding=taps // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm1d(outputs))
+
+
+def _block_1d(inputs: int, outputs: int) -> Residual:
+    body = nn.Sequential(
+        _conv_1d(inputs, outputs, 5, 2), nn.ReLU(inplace=True), _conv_1d(outputs, outputs, 5)
+    )
+    return Residual(body, _conv_1d(inputs, outputs, 1, 2))
+
+
+def cnn1d(classes: int, width: int) -> list[nn.Module]:
+    """Three residual stages over time, each halving the length, and the classifier."""
+    return [
+        nn.Sequential(_conv_1d(2, width, 7), nn.ReLU(inplace=True), _block_1d(width, width)),
+        _block_1d(width, 2 * width),
+        _block_1d(2 * width, 4 * width),
+        nn.Sequential(Mean(), nn.Linear(4 * width, classes)),
+    ]

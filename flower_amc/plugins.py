@@ -1,0 +1,108 @@
+"""Load what users name as `FILE.py:name` or `module:name`, and trace errors to their lines."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from flower_amc.caches import resident
+from flower_amc.errors import InputError, RunError, nearest
+
+_handed_over: dict[str, bytes] = {}
+_user_files: set[str] = set()
+
+
+def is_reference(name: str) -> bool:
+    return ":" in name
+
+
+def file_of(reference: str) -> str | None:
+    where = reference.rpartition(":")[0]
+    return where if where.endswith(".py") else None
+
+
+def anchored(reference: str, folder: Path) -> str:
+    """The reference with its file, if it has one, as an absolute path."""
+    file = file_of(reference)
+    if file is None:
+        return reference
+    return f"{(folder / Path(file).expanduser()).resolve()}{reference[len(file) :]}"
+
+
+def sources(references: Iterable[str]) -> dict[str, bytes]:
+    """The source of each referenced file, for workers that cannot see this file system."""
+    return {file: _source(file) for file in map(file_of, references) if file}
+
+
+def hand_over(files: Mapping[str, bytes]) -> None:
+    """Use these sources in place of the files that they came from."""
+    _handed_over.clear()
+    _handed_over.update(files)
+
+
+def load(reference: str) -> Any:
+    where, _, name = reference.rpartition(":")
+    try:
+        module = _run_file(where) if file_of(reference) else _import(where)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Cannot import {where}: {explain(error)}") from error
+    if not hasattr(module, name):
+        raise InputError(f"{where} defines no '{name}'.{nearest(name, vars(module))}")
+    return getattr(module, name)
+
+
+def explain(error: BaseException) -> str:
+    """An exception in one line, placed at the innermost line of a user's own file."""
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    name = type(error).__name__
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {name}: {error.msg}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename in _user_files]
+    place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
+    return f"{place}{name}: {error}"
+
+
+def _source(file: str) -> bytes:
+    if file in _handed_over:
+        return _handed_over[file]
+    try:
+        return resident(("source", file), Path(file).read_bytes)
+    except OSError as error:
+        raise InputError(f"Cannot read the plug-in {file}: {error.strerror}.") from error
+
+
+def _search_last(folder: Path) -> None:
+    # Last, so that a user's sim.py or strategies.py never hides an installed package.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _import(name: str) -> ModuleType:
+    _search_last(Path.cwd())
+    module = importlib.import_module(name)
+    _user_files.add(getattr(module, "__file__", None) or name)
+    return module
+
+
+def _run_file(file: str) -> ModuleType:
+    source = _source(file)
+    name = "plugin_" + hashlib.sha256(file.encode() + source).hexdigest()[:16]
+    if name not in sys.modules:
+        _user_files.add(file)
+        _search_last(Path(file).parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = file
+        try:
+            exec(compile(source, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,77 @@
+"""Keyed randomness: a draw depends on what it is for, never on what was drawn before it."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+_NOISE_BLOCK = 1 << 16  # small enough for each step's operands to stay in the CPU's cache
+
+
+def _digest(key: tuple[object, ...]) -> int:
+    text = "/".join(map(str, key)).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=16).digest(), "little")
+
+
+def generator(*key: object) -> np.random.Generator:
+    """The stream for a key such as (seed, purpose, round, client)."""
+    return np.random.Generator(np.random.SFC64(_digest(key)))
+
+
+def uniform(*key: object) -> float:
+    """One number in [0, 1) for a key."""
+    return (_digest(key) >> 75) / (1 << 53)
+
+
+def standard_normal(rng: np.random.Generator, count: int) -> np.ndarray:
+    """`count` float32 normal values, by Box-Muller on NumPy's SIMD functions.
+
+    Several times as fast as NumPy's or torch's own samplers. The tails reach 6.7 sigma.
+    """
+    values = np.empty(count + count % 2, np.float32)
+    for start in range(0, len(values), _NOISE_BLOCK):
+        block = values[start : start + _NOISE_BLOCK]
+        half = len(block) // 2
+        bits = rng.bit_generator.random_raw(half).view(np.uint32)
+        radius = bits[:half].astype(np.float32)
+        radius += 0.5
+        radius *= 2.0**-32
+        np.log(radius, out=radius)
+        radius *= -2
+        np.sqrt(radius, out=radius)
+        angle = bits[half:].view(np.int32).astype(np.float32)
+        angle *= np.pi * 2.0**-31
+        np.multiply(np.cos(angle), radius, out=block[:half])
+        np.multiply(np.sin(angle), radius, out=block[half:])
+    return values[:count]
+
+
+def _torch_generators() -> list[torch.Generator]:
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *on_gpus]
+
+
+def seed_torch(*key: object) -> None:
+    """Seed the generators that layers such as dropout draw from."""
+    for torch_generator in _torch_generators():
+        torch_generator.manual_seed(_digest(key) % 2**63)
+
+
+@contextmanager
+def seeded_globals(*key: object) -> Iterator[None]:
+    """Key the global generators, for code that uses them, and put them back afterwards."""
+    python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+    torch_states = [(each, each.get_state()) for each in _torch_generators()]
+    random.seed(_digest(key))
+    np.random.set_bit_generator(np.random.SFC64(_digest(key)))
+    seed_torch(*key)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_bit_generator(numpy_generator)
+        for each, state in torch_states:
+            each.set_state(state)

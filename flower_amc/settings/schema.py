@@ -1,0 +1,219 @@
+"""Every setting, with its type, default, limits and meaning."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from flower_amc.settings.section import Section, setting
+
+HOPS = ("uplink", "downlink", "relay")
+
+
+def _listed(value: Any) -> Any:
+    # Flower's run config has no lists, so "a,b" is one.
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Distances = Annotated[
+    tuple[Annotated[float, Field(ge=0.01, le=1e8)], ...], BeforeValidator(_listed)
+]
+_DECIBELS = {"ge": -100, "le": 200}
+
+
+class Hop(Section):
+    """One direction of the link."""
+
+    kind: str = setting("analog", "`analog`, `digital`, `ideal`, or `FILE.py:Class`")
+    snr_db: float = setting(40.0, "SNR γ at `distance-m`", **_DECIBELS)
+    power: Literal["paper", "equal"] = setting(
+        "equal", "analog: send values as they are, or scale each tensor to the power budget"
+    )
+    fading: Literal["none", "rayleigh"] = setting("none", "one gain h ~ Exp(1) a transmission")
+    equalise: bool = setting(False, "analog: the receiver undoes the fading gain")
+    gain_floor: float = setting(
+        0.1, "least h that equalising or channel inversion undoes", gt=0, le=10
+    )
+    spread: int = setting(1, "analog: times each value is sent and combined", ge=1, le=10**6)
+    bits: int = setting(32, "digital: bits a value; 32 is exact", ge=1, le=32)
+    side_bits: int = setting(32, "bits a label or scale factor", ge=1, le=64)
+    bandwidth_hz: float = setting(10e6, "bandwidth BW", ge=1, le=1e12)
+    power_mw: float = setting(100.0, "transmit power P", ge=1e-9, le=1e9)
+    distance_m: float = setting(100.0, "reference distance d", ge=0.01, le=1e8)
+    path_loss_exponent: float = setting(2.0, "α in d^-α", ge=0, le=8)
+    client_distances_m: Distances = setting(
+        (), "each client's distance, repeated as needed; empty puts all at `distance-m`"
+    )
+
+
+class Uplink(Hop):
+    """A hop with the paper's defaults."""
+
+    snr_db: float = setting(-10.0, Hop.model_fields["snr_db"].description or "", **_DECIBELS)
+    power: Literal["paper", "equal"] = setting("paper", Hop.model_fields["power"].description or "")
+
+
+class ModelSettings(Section):
+    name: str = setting(
+        "resnet18",
+        "`resnet18`, `cnn1d`, `pet-cgdnn`, `deepset`, `deepset-invariant`, or `FILE.py:function`",
+    )
+    width: int = setting(
+        16, "channels of the first stage; for `deepset`, values a frame", ge=1, le=4096
+    )
+    cut: int = setting(1, "stages on the client", ge=1)
+
+
+class DataSettings(Section):
+    source: str = setting("synthetic", "`synthetic`, or the path of a file or folder")
+    classes: Names = setting((), "classes to use; empty is QPSK, 16QAM, 64QAM, or all in a file")
+    snr_db: float | None = setting(
+        None, "SNR of generated frames (10 if unset); in a file, keep only this SNR", **_DECIBELS
+    )
+    snr_min_db: float | None = setting(None, "low end of a range of SNRs", **_DECIBELS)
+    snr_max_db: float | None = setting(None, "high end of that range", **_DECIBELS)
+    frames_per_class: int | None = setting(
+        None, "frames a class, before the split: 5000 generated, or all in a file", ge=3, le=10**9
+    )
+    frame_length: int | None = setting(
+        None,
+        "samples a frame: 1000 generated, 1024 cut from recordings, or as stored",
+        ge=8,
+        le=2**20,
+    )
+    view: Literal["auto", "image", "iq"] = setting(
+        "auto", "what the model is shown; `auto` lets it pick"
+    )
+    partition: Literal["iid", "dirichlet", "quantity", "snr"] = setting(
+        "iid", "how clients differ: not at all, by label, by number of frames, or by SNR"
+    )
+    alpha: float = setting(
+        0.5, "Dirichlet concentration of label and quantity skew", ge=1e-3, le=1e6
+    )
+    frames_per_client: int | None = setting(
+        None, "synthetic: training frames a client, on average", ge=1, le=10**9
+    )
+    test_frames: int | None = setting(None, "synthetic: number of test frames", ge=1, le=10**9)
+    snr_step_db: float = setting(2.0, "synthetic: step within the range of SNRs", ge=0.1)
+    fading: Literal["none", "frame", "symbol"] = setting(
+        "none", "synthetic: Rayleigh amplitude A_n, drawn once a frame or once a symbol"
+    )
+    carrier_offset: float = setting(
+        0.0, "synthetic: largest f0·T, in cycles a symbol; uniform within ±", ge=0, le=0.5
+    )
+    random_phase: bool = setting(False, "synthetic: each frame starts at an unknown phase")
+    phase_noise_deg: float = setting(
+        0.0, "synthetic: standard deviation of the phase's step a symbol", ge=0, le=180
+    )
+    samples_per_symbol: int = setting(
+        1, "synthetic: above 1, symbols get root-raised-cosine pulses", ge=1, le=64
+    )
+    roll_off: float = setting(0.35, "synthetic: excess bandwidth of those pulses", ge=0.05, le=1)
+    variable: str | None = setting(None, "file: name of the array that holds the frames")
+    layout: str | None = setting(
+        None, "file: order of that array's axes, N frames, L samples, C I/Q, such as `NCL`"
+    )
+    sample_type: str | None = setting(
+        None, "raw IQ file: SigMF name of its sample type, such as `ci16_le`"
+    )
+
+    @property
+    def has_snr_range(self) -> bool:
+        return self.snr_min_db is not None or self.snr_max_db is not None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        low, high = self.snr_min_db, self.snr_max_db
+        if self.has_snr_range and self.snr_db is not None:
+            raise ValueError("Give data.snr-db or data.snr-min-db and data.snr-max-db, not both")
+        if low is not None and high is not None and low > high:
+            raise ValueError("data.snr-min-db is above data.snr-max-db")
+        synthetic = self.source == "synthetic"
+        if synthetic and self.has_snr_range and None in (low, high):
+            raise ValueError("Generated data needs both data.snr-min-db and data.snr-max-db")
+        foreign = ("file:", "raw IQ file:") if synthetic else ("synthetic:",)
+        for name, field in type(self).model_fields.items():
+            if str(field.description).startswith(foreign) and getattr(self, name) != field.default:
+                raise ValueError(f"data.{field.alias} does not apply to data.source={self.source}")
+        return self
+
+
+class Threads(Section):
+    client: int | None = setting(
+        None, "threads a client computes on; unset shares the cores out", ge=1, le=1024
+    )
+    server: int | None = setting(None, "threads of the server; unset is all cores", ge=1, le=1024)
+
+
+class Settings(Section):
+    """All that determines a run."""
+
+    method: str = setting("split", "a built-in name, `FILE.py:Class` or `module:Class`")
+    clients: int = setting(2, "number of clients M", ge=1, le=1_000_000)
+    seed: int = setting(0, "varies data, initial weights, batches and channel", ge=0, lt=2**63)
+    steps: int = setting(600, "training batches, summed over all who train", ge=1, le=10**9)
+    rounds: int | None = setting(None, "if given, it wins over `steps`", ge=1, le=10**9)
+    local_steps: int | None = setting(
+        None, "batches a client trains in a round; unset is the method's own", ge=1, le=10**6
+    )
+    fedavg_local_steps: int = setting(25, "the FedAvg family's own `local-steps`", ge=1, le=10**6)
+    clients_per_round: int | None = setting(
+        None, "clients drawn for a round that has several; unset is all", ge=1
+    )
+    dropout: float = setting(0.0, "chance that a client is out for a round", ge=0, lt=1)
+    batch_size: int = setting(64, "frames a batch B", ge=2, le=10**6)
+    optimizer: Literal["sgd", "adam"] = setting("sgd", "the optimiser of clients and server")
+    lr: float = setting(0.004, "learning rate η; the peak of a schedule", gt=0, le=1e30)
+    lr_schedule: Literal["constant", "cosine", "one-cycle"] = setting(
+        "constant", "how the rate moves over the run"
+    )
+    momentum: float = setting(0.0, "SGD's momentum", ge=0, lt=1)
+    weight_decay: float = setting(0.0, "L2 penalty, added to the gradient", ge=0, le=1e6)
+    recalibrate: bool | None = setting(
+        None, "re-estimate BatchNorm statistics before scoring; unset is the method's own"
+    )
+    precision: Literal["fp32", "bf16"] = setting(
+        "fp32", "arithmetic of training; weights and messages stay fp32"
+    )
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU if there is one")
+    eval_every: int | None = setting(
+        None, "rounds between validation scores; unset gives about ten", ge=1
+    )
+    checkpoint_seconds: float = setting(30.0, "time between checkpoints", ge=0)
+    threads: Threads = Threads()
+    model: ModelSettings = ModelSettings()
+    data: DataSettings = DataSettings()
+    uplink: Uplink = Uplink()
+    downlink: Hop = Hop()
+    relay: Hop = Hop()
+    strategy: dict[str, Any] = setting({}, "`strategy.KEY`: the method's own settings")
+
+    @property
+    def participants(self) -> int:
+        """Clients drawn for a round in which several train."""
+        return self.clients_per_round or self.clients
+
+    @property
+    def hops(self) -> dict[str, Hop]:
+        return {name: getattr(self, name) for name in HOPS}
+
+    @property
+    def plugin_names(self) -> list[str]:
+        """The values that may name a user's file."""
+        inner = [value for value in self.strategy.values() if isinstance(value, str)]
+        return [self.method, self.model.name, *(hop.kind for hop in self.hops.values()), *inner]
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.participants > self.clients:
+            raise ValueError(
+                f"clients-per-round ({self.participants}) is above clients ({self.clients})"
+            )
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError("momentum applies to optimizer=sgd only")
+        return self

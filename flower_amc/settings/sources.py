@@ -1,0 +1,132 @@
+"""Merge the sources of settings. Later ones win: defaults, preset or file, command line."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from flower_amc import plugins
+from flower_amc.errors import InputError, nearest
+from flower_amc.settings.schema import HOPS, Settings
+from flower_amc.settings.syntax import read_toml
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
+NAMED_SOURCES = ("synthetic", "nodes")
+
+# A later source that gives a key on the left drops the earlier ones on the right.
+_DISPLACES = {
+    "steps": ("rounds",),
+    "data.snr-db": ("data.snr-min-db", "data.snr-max-db"),
+    "data.snr-min-db": ("data.snr-db",),
+    "data.snr-max-db": ("data.snr-db",),
+}
+
+Flat = dict[str, Any]
+
+
+def canonical(key: str) -> str:
+    key = key.strip().replace("_", "-")
+    return key if key.startswith("strategy.") else key.lower()
+
+
+def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield canonical(f"{prefix}{key}"), str(value) if isinstance(value, Path) else value
+
+
+def flatten(values: Mapping[str, Any]) -> Flat:
+    flat: Flat = {}
+    for key, value in _leaves(values):
+        if flat.setdefault(key, value) is not value:
+            raise InputError(f"The setting '{key}' is given twice.")
+    return flat
+
+
+def anchor_paths(flat: Flat, folder: Path) -> Flat:
+    """Make paths absolute, so that they mean the same to workers and to a later resume."""
+    anchored = dict(flat)
+    for key, value in flat.items():
+        if not isinstance(value, str):
+            continue
+        if "\0" in value:
+            raise InputError(f"The value of '{key}' holds a NUL character.")
+        if key == "data.source" and value not in NAMED_SOURCES:
+            anchored[key] = str((folder / Path(value).expanduser()).resolve())
+        else:
+            anchored[key] = plugins.anchored(value, folder)
+    return anchored
+
+
+def locate(source: str | Path) -> Path:
+    """The file behind a preset's name or a path."""
+    if str(source) in PRESETS:
+        return PRESETS[str(source)]
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"'{source}' is neither a file nor a preset ({', '.join(PRESETS)})."
+            f"{nearest(str(source), PRESETS)}"
+        )
+    return path
+
+
+def read_source(source: str | Path) -> tuple[Flat, dict[str, Any]]:
+    """A preset's or file's settings, with paths relative to it, and its [sweep] table."""
+    path = locate(source)
+    values = read_toml(path)
+    sweep = values.pop("sweep", {})
+    return anchor_paths(flatten(values), path.parent), sweep
+
+
+def merge(*layers: Mapping[str, Any]) -> Flat:
+    merged: Flat = {}
+    for layer in layers:
+        flat = anchor_paths(flatten(layer), Path.cwd())
+        for key in flat:
+            for displaced in _DISPLACES.get(key, ()):
+                merged.pop(displaced, None)
+        for key in [key for key in flat if key.startswith("link.")]:
+            _require_known(key)
+            value = flat.pop(key)
+            for hop in HOPS:
+                flat.setdefault(hop + key.removeprefix("link"), value)
+        merged.update(flat)
+    return merged
+
+
+_KEYS = [key for key, _ in Settings.declared() if key != "strategy"]
+_KEYS += [key.removeprefix("up") for key in _KEYS if key.startswith("uplink.")]
+
+
+def _require_known(key: str) -> None:
+    if key not in _KEYS and not key.startswith("strategy."):
+        same_ending = [known for known in _KEYS if known.endswith(f".{key}")]
+        hint = f" Did you mean {' or '.join(map(repr, same_ending))}?" if same_ending else ""
+        raise InputError(f"Unknown setting '{key}'.{hint or nearest(key, _KEYS)}")
+
+
+def build(*layers: Mapping[str, Any]) -> Settings:
+    """Settings from the defaults and then each layer of keys, dotted or nested."""
+    nested: dict[str, Any] = {}
+    for key, value in merge(*layers).items():
+        _require_known(key)
+        section, _, name = key.partition(".")
+        if name:
+            nested.setdefault(section, {})[name] = value
+        else:
+            nested[key] = value
+    return Settings.checked(nested)
+
+
+def load_settings(
+    source: str | Path | Settings = "quick", changes: Mapping[str, Any] | None = None, **keys: Any
+) -> Settings:
+    """Settings from a preset, a TOML file or other settings, with `changes` and `keys` on top.
+
+    >>> load_settings("quick", {"uplink.snr-db": 10}, method="fedavg").uplink.snr_db
+    10.0
+    """
+    base = source.as_dict() if isinstance(source, Settings) else read_source(source)[0]
+    return build(base, {**(changes or {}), **keys})

@@ -1,0 +1,1 @@
+"""Received signals (eq. 1-3), their constellation images, and the best possible accuracy."""
