@@ -1,5 +1,6 @@
 """Load what users name as `FILE.py:name` or `module:name`, and trace errors to their lines."""
 
+import ast
 import hashlib
 import importlib
 import sys
@@ -55,6 +56,15 @@ def load(reference: str) -> Any:
     if not hasattr(module, name):
         raise InputError(f"{where} defines no '{name}'.{nearest(name, vars(module))}")
     return getattr(module, name)
+
+
+def place_of(reference: str) -> str:
+    """The referenced name, with the line that defines it where it is in a user's file."""
+    file, name = file_of(reference), reference.rpartition(":")[2]
+    for node in ast.parse(_source(file)).body if file else ():
+        if getattr(node, "name", None) == name:
+            return f"{file}, line {node.lineno}: {name}"
+    return reference
 
 
 def explain(error: BaseException) -> str:

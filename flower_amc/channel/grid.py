@@ -33,7 +33,7 @@ class ChannelGrid(Grid):
     ) -> None:
         self.inner, self.settings, self.clients = grid, settings, clients or {}
         self.ledger = dict.fromkeys(HOPS, Usage())
-        self._settings_json = settings.model_dump_json()
+        self.settings_json = settings.model_dump_json()
         self._pushed: dict[str, Broadcasts] = {}
         self.begin_round(0)
 
@@ -85,7 +85,7 @@ class ChannelGrid(Grid):
         node = message.metadata.dst_node_id
         self._exchanges[node] += 1
         moment = f"{self._round}.{self._exchanges[node]}"
-        stamp = ConfigRecord({"settings": self._settings_json, "moment": moment})
+        stamp = ConfigRecord({"settings": self.settings_json, "moment": moment})
         if node in self.clients:
             stamp["client"] = self.clients[node]
         # A new RecordDict, as strategies put the same one in many messages.

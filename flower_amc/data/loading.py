@@ -12,7 +12,7 @@ def dataset_key(settings: Settings) -> str:
     return f"{frames} {settings.seed} {settings.data.frames_per_client and settings.clients}"
 
 
-def load_dataset(settings: Settings) -> Dataset:
+def load_dataset(settings: Settings, least_classes: int = 2) -> Dataset:
     if settings.data.source == "nodes":
         raise InputError(
             "data.source=nodes stands for files on SuperNodes, which are not here. "
@@ -24,6 +24,6 @@ def load_dataset(settings: Settings) -> Dataset:
         from flower_amc.data.selection import read_dataset  # its readers are slow to import
 
         dataset = read_dataset(settings.data, settings.seed)
-    if len(dataset.classes) < 2:
+    if len(dataset.classes) < least_classes:
         raise InputError(f"A classifier needs two classes or more, not {dataset.classes[0]} alone.")
     return dataset

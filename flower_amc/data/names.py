@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from flower_amc.data.frames import SHARES, Dataset
 from flower_amc.errors import InputError, nearest
 
 _ALIASES = {"2psk": "bpsk", "4psk": "qpsk", "fsk": "2fsk", "bfsk": "2fsk", "apsk": "16apsk"}
@@ -31,3 +35,12 @@ def match_classes(wanted: Sequence[str], known: Sequence[str], where: str) -> tu
                 f"{nearest(name.upper(), known)}"
             )
     return tuple(dict.fromkeys(by_key[spelling_free(name)] for name in wanted))
+
+
+def relabelled(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
+    """The data set with its labels as indices into `classes`, which must include its own."""
+    known = match_classes(dataset.classes, classes, "the model")
+    index = np.array([classes.index(name) for name in known])
+    parts = {name: getattr(dataset, name) for name in SHARES}
+    parts = {name: replace(part, labels=index[part.labels]) for name, part in parts.items()}
+    return replace(dataset, classes=classes, **parts)

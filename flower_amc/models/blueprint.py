@@ -29,6 +29,12 @@ MODELS: dict[str, tuple[Factory, str]] = {
 }
 
 
+def placed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On the device, and channels-last if it is a batch of maps: convolutions are quicker so."""
+    layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
+    return tensor.to(device, memory_format=layout)
+
+
 @dataclass(frozen=True)
 class Blueprint:
     settings: Settings
@@ -78,8 +84,7 @@ class Blueprint:
         with seeded_globals(self.settings.seed, "weights"):
             model = self._stages().to(self.device)
         for parameter in model.parameters():
-            if parameter.dim() == 4:
-                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+            parameter.data = placed(parameter.data, self.device)
         return model
 
     def check(self) -> int:
@@ -95,7 +100,7 @@ class Blueprint:
                 lambda x: kept.append(x.nbytes * (not x.is_leaf and x.shape[:1] != ())),
                 lambda x: x,
             ):
-                logits = model(torch.ones(2, *self.input_shape, device=self.device))
+                logits = model(placed(torch.ones(2, *self.input_shape), self.device))
         except InputError:
             raise
         except Exception as error:

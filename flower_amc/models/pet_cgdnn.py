@@ -32,6 +32,10 @@ class LastState(nn.Module):
 
 def pet_cgdnn(classes: int, shape: tuple[int, ...]) -> list[nn.Module]:
     spatial = nn.Sequential(
-        Derotate(shape[-1]), nn.Conv2d(1, 75, (2, 8)), nn.ReLU(), nn.Conv2d(75, 25, (1, 5)), nn.ReLU()
+        Derotate(shape[-1]),
+        nn.Conv2d(1, 75, (2, 8)),
+        nn.ReLU(),
+        nn.Conv2d(75, 25, (1, 5)),
+        nn.ReLU(),
     )
     return [spatial, LastState(25, 128), nn.Linear(128, classes)]

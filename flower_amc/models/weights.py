@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 
 import torch
-from torch import nn
 
 _COUNTER = "num_batches_tracked"
 
 
-def weights_of(module: nn.Module) -> dict[str, torch.Tensor]:
+def weights_of(state_dict: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Parameters and BatchNorm statistics. These are the module's own tensors, not copies."""
-    return {k: v for k, v in module.state_dict().items() if not k.endswith(_COUNTER)}
+    return {k: v for k, v in state_dict.items() if not k.endswith(_COUNTER)}
 
 
-def load_weights(module: nn.Module, weights: Mapping[str, torch.Tensor]) -> None:
+def load_weights(
+    state_dict: Mapping[str, torch.Tensor], weights: Mapping[str, torch.Tensor]
+) -> None:
     """Copy in the module's own entries of `weights`, which may hold other stages' too."""
-    for name, tensor in module.state_dict().items():
+    for name, tensor in state_dict.items():
         if name.endswith(_COUNTER):
             tensor.zero_()
         elif tensor.shape != weights[name].shape:

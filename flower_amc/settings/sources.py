@@ -7,7 +7,7 @@ from typing import Any
 from flower_amc import plugins
 from flower_amc.errors import InputError, nearest
 from flower_amc.settings.schema import HOPS, Settings
-from flower_amc.settings.syntax import read_toml
+from flower_amc.settings.syntax import parse_pairs, read_toml
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
 NAMED_SOURCES = ("synthetic", "nodes")
@@ -118,6 +118,19 @@ def build(*layers: Mapping[str, Any]) -> Settings:
         else:
             nested[key] = value
     return Settings.checked(nested)
+
+
+def read_run_config(config: Mapping[str, Any], folder: Path) -> tuple[list[Flat], str | None]:
+    """A Flower run config as layers of settings, and its `out`.
+
+    Beside any key it may hold `settings`, a preset or file, and `set`, a string of KEY=VALUE pairs.
+    """
+    keys = flatten(config)
+    out, source = keys.pop("out", None), str(keys.pop("settings", "quick"))
+    base = read_source(source if source in PRESETS else folder / Path(source).expanduser())[0]
+    pairs = flatten(parse_pairs(str(keys.pop("set", ""))))
+    layers = [base, anchor_paths(pairs, folder), anchor_paths(keys, folder)]
+    return layers, None if out is None else str(out)
 
 
 def load_settings(

@@ -51,7 +51,9 @@ def receive(
         phase = 2 * np.pi * (offset * np.arange(length) + start)
         if data.phase_noise_deg:
             steps = standard_normal(rng, frames * symbols).reshape(frames, symbols)
-            phase += np.cumsum(steps, axis=1)[:, symbol_of_sample] * np.radians(data.phase_noise_deg)
+            phase += np.cumsum(steps, axis=1)[:, symbol_of_sample] * np.radians(
+                data.phase_noise_deg
+            )
         angle = phase.astype(np.float32)
         signal = signal * (np.cos(angle) + 1j * np.sin(angle))
     noise = standard_normal(rng, 2 * sent.size).reshape(frames, 2 * length)

@@ -1,0 +1,1 @@
+"""Measures of a trained model: accuracy, confidence intervals, latency and privacy."""

@@ -1,0 +1,29 @@
+"""The base on which every method is written, ours and yours."""
+
+from flower_amc.settings import Section, setting
+from flower_amc.strategy.averaging import Average, changed_by, changes
+from flower_amc.strategy.client import Client, Segment, handler
+from flower_amc.strategy.learner import Learner
+from flower_amc.strategy.method import Method
+from flower_amc.strategy.payloads import Weights, broadcast, in_air, in_blocks, relayed, scoring
+from flower_amc.strategy.rounds import Round
+
+__all__ = [
+    "Average",
+    "Client",
+    "Learner",
+    "Method",
+    "Round",
+    "Section",
+    "Segment",
+    "Weights",
+    "broadcast",
+    "changed_by",
+    "changes",
+    "handler",
+    "in_air",
+    "in_blocks",
+    "relayed",
+    "scoring",
+    "setting",
+]

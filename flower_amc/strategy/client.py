@@ -1,0 +1,186 @@
+"""The client's side of a method: handlers, and what they work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord, RecordDict
+
+from flower_amc.caches import resident
+from flower_amc.data.frames import Dataset, Frames, as_tensor, render
+from flower_amc.metrics.scoring import recalibrate, tally
+from flower_amc.models import Blueprint
+from flower_amc.randomness import generator, seed_torch
+from flower_amc.strategy.learner import Learner
+from flower_amc.strategy.payloads import Received, Weights, from_record, scoring, to_record
+from flower_amc.strategy.rounds import progress_at
+
+F = TypeVar("F", bound=Callable[..., Mapping[str, Any] | None])
+
+
+def handler(function: F) -> F:
+    """Let the server call this method by name. It takes the payload, and returns a dict or None."""
+    function.is_handler = True  # type: ignore[attr-defined]
+    return function
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the clients in one process share for the length of a run."""
+
+    blueprint: Blueprint
+    options: Any
+    dataset: Dataset
+    mean_frames: float  # training frames a client
+
+    @cached_property
+    def train_iq(self) -> torch.Tensor:
+        return as_tensor(self.dataset.train.iq).to(self.blueprint.device)
+
+
+class Client:
+    """One client, for one message. Only what it passes to `keep` lasts until the next."""
+
+    def __init__(
+        self, site: Site, rows: np.ndarray, call: Mapping[str, Any], state: RecordDict
+    ) -> None:
+        self.settings, self.options = site.blueprint.settings, site.options
+        self.index: int = call["client"]
+        self.round: int = call["round"]
+        self.steps: int = call["steps"]
+        self.frames = len(rows)
+        self.relative_size = self.frames / site.mean_frames
+        self._site, self._rows, self._rounds, self._state = site, rows, call["rounds"], state
+
+    def progress(self, step: int) -> float:
+        return progress_at(self.round, self._rounds, step, self.steps)
+
+    def examples(self, positions: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """Inputs and labels of some of this client's frames."""
+        rows, site = self._rows[positions], self._site
+        inputs = render(site.train_iq[torch.from_numpy(rows)], site.blueprint.view)
+        return inputs, torch.from_numpy(site.dataset.train.labels[rows])
+
+    def batch(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The batch of a step of this round: the same whenever it is asked for."""
+        size, key = self.settings.batch_size, (self.settings.seed, self.round, self.index, step)
+        seed_torch("layers", *key)
+        rng = generator("batch", *key)
+        return self.examples(rng.choice(self.frames, size, replace=self.frames < size))
+
+    def keep(self, name: str, value: torch.Tensor | Weights | None) -> None:
+        """Store tensors in the Flower Context. None removes them."""
+        if value is None:
+            self._state.pop(name, None)
+        else:
+            self._state[name] = to_record(value)
+
+    def recall(self, name: str) -> Any:
+        record = self._state.get(name)
+        return from_record(record) if isinstance(record, ArrayRecord) else None
+
+    def learner(self, stages: slice = slice(None)) -> Learner:
+        """This process's resident copy of some stages. Load weights into it before use."""
+        key = ("learner", id(self._site), stages.start, stages.stop)
+        return resident(key, lambda: Learner(self._site.blueprint, stages))
+
+    def initial_weights(self, stages: slice = slice(None)) -> Weights:
+        """The seed's initial weights, which every party can build without traffic."""
+        key = ("initial", id(self._site), stages.start, stages.stop)
+        return Received(
+            resident(key, lambda: to_record(Learner(self._site.blueprint, stages).weights()))
+        )
+
+    def train_locally(
+        self, learner: Learner, before_step: Callable[[], None] = lambda: None
+    ) -> list[float]:
+        """Train the whole model for this round's steps. Returns their losses."""
+        losses = []
+        for step in range(self.steps):
+            losses.append(learner.backward_loss(*self.batch(step)).loss)
+            before_step()
+            learner.step(self.progress(step))
+        return losses
+
+    @handler
+    def give_state(self) -> dict[str, Any]:
+        return {name: scoring(self.recall(name)) for name in self._state}
+
+    @handler
+    def take_state(self, **state: Any) -> None:
+        for name, value in state.items():
+            self.keep(name, value)
+
+    @handler
+    def estimate_statistics(self, weights: Weights) -> dict[str, Any]:
+        learner = self.learner()
+        learner.load(weights)
+        recalibrate(learner.module, self._site.dataset.train, self._site.blueprint)
+        buffers = {k: v for k, v in learner.weights().items() if k not in learner.parameters}
+        return {"statistics": scoring(buffers)}
+
+    @handler
+    def score(self, weights: Weights, part: str, crossings: list[str]) -> dict[str, Any]:
+        """Score a model on this client's own held-out frames, for a server that has none."""
+        learner, blueprint = self.learner(), self._site.blueprint
+        learner.load(weights)
+        frames: Frames = getattr(self._site.dataset, part)
+        counts = tally(learner.module, frames, blueprint, crossings, self.index)
+        return {"tally": counts.model_dump_json()}
+
+
+class Segment:
+    """Stages that a client trains across messages. Weights and optimiser live in its Context."""
+
+    def __init__(self, client: Client, name: str, stages: slice) -> None:
+        self.client, self.name, self.stages = client, name, stages
+        self.learner = client.learner(stages)
+        # Whose graph the resident learner holds. Without it, `backward` repeats the forward pass.
+        self._graph_of: list[object] = resident(("graph", id(self.learner)), lambda: [None])
+
+    def hold(self, weights: Weights | None) -> None:
+        """Take over these weights. None keeps the present ones."""
+        if weights is not None:
+            self.client.keep(self.name, weights)
+
+    def weights(self) -> Weights:
+        held = self.client.recall(self.name)
+        return self.client.initial_weights(self.stages) if held is None else held
+
+    def release(self) -> Weights:
+        """The weights, which this client then no longer holds."""
+        weights = self.weights()
+        self.client.keep(self.name, None)
+        return weights
+
+    def reset_optimizer(self) -> None:
+        self.client.keep(f"{self.name}.optimizer", None)
+
+    def load(self) -> Learner:
+        self._graph_of[0] = None
+        self.learner.load(self.weights(), self.client.recall(f"{self.name}.optimizer"))
+        return self.learner
+
+    def save(self) -> None:
+        self.client.keep(self.name, self.learner.weights())
+        self.client.keep(f"{self.name}.optimizer", self.learner.optimizer_state or None)
+
+    def forward(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The outputs for this step's batch, and its labels."""
+        learner = self.load()
+        inputs, labels = self.client.batch(step)
+        outputs = learner.forward(inputs)
+        self._graph_of[0] = self.client.index, self.client.round, step
+        return outputs, labels
+
+    def backward(self, step: int, gradient: torch.Tensor) -> None:
+        """Finish the step, given the gradient at the outputs."""
+        if self._graph_of[0] != (self.client.index, self.client.round, step):
+            self.forward(step)
+        self._graph_of[0] = None
+        self.learner.backward(gradient)
+        self.learner.step(self.client.progress(step))
+        self.save()

@@ -1,0 +1,96 @@
+"""Some stages of the model, with their optimiser."""
+
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from flower_amc.models import Blueprint, load_weights, weights_of
+from flower_amc.models.blueprint import placed
+from flower_amc.strategy.optimizers import rate_factor, update
+from flower_amc.strategy.payloads import Weights, peek
+
+
+class Fit(NamedTuple):
+    loss: float
+    gradient: torch.Tensor | None  # of the loss at the inputs; None for the first stage
+
+
+class Learner:
+    """`stages` of the model, starting from the seed's initial weights."""
+
+    def __init__(self, blueprint: Blueprint, stages: slice = slice(None)) -> None:
+        self.settings, self.device = blueprint.settings, blueprint.device
+        self.module: nn.Module = blueprint.build()[stages]
+        self.parameters = dict(self.module.named_parameters())
+        self.optimizer_state: dict[str, torch.Tensor] = {}
+        self.lr = self.settings.lr
+        self._tensors = self.module.state_dict()
+        self._is_first = not stages.start
+        self._graph: list[torch.Tensor] = []
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """The live tensors: send them or average them before the next step."""
+        return weights_of(self._tensors)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the weights and the optimiser's state."""
+        moments = 2 if self.settings.optimizer == "adam" else bool(self.settings.momentum)
+        return (1 + moments) * sum(tensor.nbytes for tensor in self._tensors.values())
+
+    def load(self, weights: Weights, optimizer_state: Weights | None = None) -> None:
+        """Take these weights. The optimiser starts afresh unless its state is given."""
+        load_weights(self._tensors, peek(weights))
+        self.optimizer_state, self.lr = {}, self.settings.lr
+        for name, tensor in peek({} if optimizer_state is None else optimizer_state).items():
+            like = self.parameters[name.rpartition(":")[0]] if tensor.dim() else tensor
+            self.optimizer_state[name] = torch.empty_like(like).copy_(tensor)
+        self._clear_gradients()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The outputs. Their graph is kept for `backward`."""
+        inputs = placed(inputs.detach(), self.device).requires_grad_(not self._is_first)
+        bf16 = self.settings.precision == "bf16"
+        with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, enabled=bf16):
+            # A copy of a leaf, as a stage may begin with an in-place layer.
+            outputs = self.module(inputs if self._is_first else inputs.clone()).float()
+        self._graph = [inputs, outputs]
+        return outputs.detach()
+
+    def backward(self, gradient: torch.Tensor) -> torch.Tensor | None:
+        """Add to the parameters' gradients, given that at the outputs. Returns that at the inputs."""
+        (inputs, outputs), self._graph = self._graph, []
+        if outputs.requires_grad:
+            outputs.backward(placed(gradient, self.device))
+        return inputs.grad
+
+    def backward_loss(self, inputs: torch.Tensor, labels: torch.Tensor) -> Fit:
+        """Forward, cross-entropy (eq. 8) and backward, without a step."""
+        logits = self.forward(inputs).requires_grad_()
+        loss = nn.functional.cross_entropy(logits, labels.to(self.device))
+        gradient = self.backward(torch.autograd.grad(loss, logits)[0])
+        return Fit(loss.item(), gradient)
+
+    def step(self, progress: float) -> None:
+        """Apply and clear the gradients (eq. 9), at `progress` from 0 to 1 through the run."""
+        lr = self.lr * rate_factor(self.settings.lr_schedule, progress)
+        update(self.parameters, self.optimizer_state, self.settings, lr)
+        self._clear_gradients()
+
+    def fit(self, inputs: torch.Tensor, labels: torch.Tensor, progress: float) -> Fit:
+        fit = self.backward_loss(inputs, labels)
+        self.step(progress)
+        return fit
+
+    @torch.no_grad()
+    def pull_towards(self, anchor: Weights, mu: float) -> None:
+        """Add the gradient of the proximal term (mu / 2)·‖w − anchor‖²."""
+        anchor = peek(anchor)
+        for name, parameter in self.parameters.items():
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter - anchor[name].to(self.device), alpha=mu)
+
+    def _clear_gradients(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None

@@ -1,0 +1,119 @@
+"""The strategy base: a Flower Strategy that plays a whole round, and gives and takes its state."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from flwr.app import Message
+from flwr.serverapp.strategy import Strategy
+
+from flower_amc.models import Blueprint
+from flower_amc.settings import Section, Settings
+from flower_amc.strategy.client import Client
+from flower_amc.strategy.learner import Learner
+from flower_amc.strategy.payloads import Weights
+from flower_amc.strategy.rounds import Round
+
+
+class Method(Strategy):
+    """Subclass it, name the client's class, and write `play_round` and `whole_model`."""
+
+    client: type[Client] = Client
+    Options: type[Section] = Section  # the keys under `strategy.`
+    parallel: ClassVar[bool] = True  # several clients compute at once, and so share the cores
+    takes_turns: ClassVar[bool] = False  # a round has one trainer, not `clients-per-round`
+    recalibrates: ClassVar[bool] = False
+    personal: ClassVar[bool] = False  # each client ends with a model of its own
+    # Attributes that a checkpoint holds. To be resumed, every subclass states its own, or ().
+    remembers: tuple[str, ...] = ()
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.settings = blueprint, blueprint.settings
+        self.options = self.read_options(self.settings)
+
+    @abstractmethod
+    def play_round(self, round: Round) -> list[float]:
+        """Train for one round. Returns the loss of each batch trained."""
+
+    @abstractmethod
+    def whole_model(self, round: Round, client: int) -> Weights:
+        """The weights that `client` would classify with now."""
+
+    def crossings(self) -> list[str]:
+        """Where inference crosses the link, each as "hop:stages before it"."""
+        return []
+
+    def held_bytes(self, input_bytes: int) -> int:
+        """Memory that grows with the clients, or with the training inputs of that size."""
+        return 0
+
+    def learner(self, stages: slice = slice(None)) -> Learner:
+        return Learner(self.blueprint, stages)
+
+    @classmethod
+    def option_keys(cls) -> list[str]:
+        return [key for key, _ in cls.Options.declared()]
+
+    @classmethod
+    def read_options(cls, settings: Settings) -> Any:
+        """The method's own settings. Raise InputError here for settings that it cannot run with."""
+        return cls.Options.checked(settings.strategy, "strategy.")
+
+    @classmethod
+    def own_local_steps(cls, settings: Settings) -> int:
+        return 1
+
+    @classmethod
+    def schedule(cls, settings: Settings) -> tuple[int, int]:
+        """The number of rounds, and the local steps of the last, which `steps` may cut short."""
+        local_steps = settings.local_steps or cls.own_local_steps(settings)
+        if settings.rounds:
+            return settings.rounds, local_steps
+        each = math.ceil(settings.steps / (1 if cls.takes_turns else settings.participants))
+        return math.ceil(each / local_steps), (each - 1) % local_steps + 1
+
+    @classmethod
+    def _lineage(cls) -> list[type]:
+        return [base for base in cls.__mro__ if issubclass(base, Method)]
+
+    @classmethod
+    def why_not_resumable(cls) -> str | None:
+        for base in cls._lineage():
+            if "remembers" not in vars(base):
+                return f"{base.__name__} does not give its state: it declares no `remembers`"
+        return None
+
+    def state(self) -> dict[str, Any]:
+        state = {}
+        for name in {name for base in self._lineage() for name in vars(base).get("remembers", ())}:
+            value = getattr(self, name)
+            is_learner = isinstance(value, Learner)
+            state[name] = (
+                [value.module.state_dict(), value.optimizer_state] if is_learner else value
+            )
+        return state
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            current = getattr(self, name)
+            if isinstance(current, Learner):
+                current.load(*value)
+                current.module.load_state_dict(value[0])
+            else:
+                setattr(self, name, value)
+
+    def summary(self) -> None:
+        """Flower logs a strategy's settings here. Ours are in the run's settings.toml."""
+
+    def _no_single_exchange(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{type(self).__name__} plays whole rounds: call play_round.")
+
+    # Flower's hooks allow one exchange a round, and split learning needs two.
+    configure_train = aggregate_train = _no_single_exchange
+
+    def configure_evaluate(self, *args: Any, **kwargs: Any) -> Iterable[Message]:
+        return []
+
+    def aggregate_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        return None

@@ -1,0 +1,104 @@
+"""A round as a strategy sees it: who takes part, and how to ask them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from flwr.app import ConfigRecord, Message
+
+from flower_amc.channel.grid import HEARD, ChannelGrid
+from flower_amc.models import Blueprint
+from flower_amc.randomness import generator, uniform
+from flower_amc.strategy.payloads import pack, unpack
+
+CALL = "call"
+
+Reply = dict[str, Any]
+
+
+def progress_at(number: int, rounds: int, step: int, steps: int) -> float:
+    """How far through the run a step of a round is, from 0 to 1."""
+    return (number - 1 + step / steps) / rounds
+
+
+@dataclass
+class Federation:
+    """The clients of one run, in the order of their partition ids."""
+
+    grid: ChannelGrid
+    nodes: list[int]
+    blueprint: Blueprint
+    rounds: int
+    mean_frames: float  # training frames a client
+    trained: set[int] = field(default_factory=set)
+    stateful: set[int] = field(default_factory=set)  # those with something in their Context
+
+
+class Round:
+    def __init__(self, federation: Federation, number: int, steps: int, scoring: bool = False):
+        self.number, self.steps = number, steps
+        self.federation, self._scoring = federation, scoring
+        self._settings = federation.blueprint.settings
+
+    def progress(self, step: int = 0) -> float:
+        return progress_at(self.number, self.federation.rounds, step, self.steps)
+
+    def is_in(self, client: int) -> bool:
+        """False while a client has dropped out."""
+        dropout = self._settings.dropout
+        return not dropout or uniform(self._settings.seed, "out", self.number, client) >= dropout
+
+    @cached_property
+    def clients(self) -> list[int]:
+        """Those drawn for this round, less those that are out. It can be empty."""
+        settings = self._settings
+        rng = generator(settings.seed, "chosen", self.number)
+        drawn = rng.choice(settings.clients, settings.participants, replace=False).tolist()
+        return [client for client in sorted(drawn) if self.is_in(client)]
+
+    def next_client(self, after: int) -> int | None:
+        """The next one round the ring that is in, if any is."""
+        count = self._settings.clients
+        return next(filter(self.is_in, ((after + n) % count for n in range(1, count + 1))), None)
+
+    def ask(self, client: int, handler: str, /, **payload: Any) -> Reply:
+        """Call a handler of one client, over the link."""
+        (reply,) = self.ask_each([(client, payload)], handler)
+        return reply
+
+    def ask_all(self, handler: str, /, **payload: Any) -> Iterator[Reply]:
+        """Call it on all of this round's clients, in parallel. Replies come in their order."""
+        return self.ask_each(((client, payload) for client in self.clients), handler)
+
+    def ask_each(
+        self, requests: Iterable[tuple[int, Mapping[str, Any]]], handler: str
+    ) -> Iterator[Reply]:
+        """The same, with a payload for each client. A reply names its `client` and its `frames`."""
+        federation = self.federation
+        call: dict[str, Any] = {
+            "handler": handler,
+            "round": self.number,
+            "rounds": federation.rounds,
+            "steps": self.steps,
+            "mean-frames": federation.mean_frames,
+            "classes": list(federation.blueprint.classes),
+            "frame-length": federation.blueprint.frame_length,
+            "settings": federation.grid.settings_json,
+        }
+
+        def messages() -> Iterator[Message]:
+            for client, payload in requests:
+                content = pack(payload)
+                content[CALL] = ConfigRecord({**call, "client": client})
+                yield Message(content, federation.nodes[client], "train", group_id=str(self.number))
+
+        for message in federation.grid.stream(messages()):
+            about: Any = message.content[CALL]
+            client = about["client"]
+            (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)
+            if not self._scoring:
+                federation.trained.add(client)
+            heard = message.content.get(HEARD, {})
+            known = {key: about[key] for key in ("client", "frames", "relative_size")}
+            yield {**known, **heard, **unpack(message.content)}

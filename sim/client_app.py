@@ -1,0 +1,119 @@
+"""The one ClientApp: it finds the client's frames, and calls the handler that a message names."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from flower_amc import plugins
+from flower_amc.caches import resident
+from flower_amc.channel import channel_mod
+from flower_amc.channel.mod import parse_settings
+from flower_amc.data import Dataset, load_dataset, partition
+from flower_amc.data.loading import dataset_key
+from flower_amc.data.names import relabelled
+from flower_amc.errors import RunError, nearest
+from flower_amc.machine import computing
+from flower_amc.models import Blueprint
+from flower_amc.randomness import seeded_globals
+from flower_amc.settings import Settings, load_settings
+from flower_amc.strategy import Client
+from flower_amc.strategy.client import Site
+from flower_amc.strategy.payloads import pack, unpack
+from flower_amc.strategy.rounds import CALL
+from sim.methods import find_method
+
+NODE_DATA = "data"  # the key in a SuperNode's config that names its own file
+
+_handed_over: dict[str, Dataset] = {}
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """What an engine hands its workers, so that no path need exist where they run."""
+
+    datasets: dict[str, Dataset]
+    sources: dict[str, bytes]
+
+    def install(self) -> None:
+        _handed_over.clear()
+        _handed_over.update(self.datasets)
+        plugins.hand_over(self.sources)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What a SuperNode with a file of its own tells the server about it."""
+
+    classes: list[str]
+    frame_length: int
+    frames: int
+
+
+def report_errors(message: Message, context: Context, call_next: Any) -> Message:
+    """Explain an exception where its traceback is, so that every engine tells the same."""
+    try:
+        return call_next(message, context)
+    except (Exception, SystemExit) as error:
+        return Message(Error(code=0, reason=plugins.explain(error)), reply_to=message)
+
+
+app = ClientApp(mods=[report_errors])
+
+
+def _own_dataset(settings: Settings, context: Context) -> Dataset:
+    own = load_settings(settings, {"data.source": str(context.node_config[NODE_DATA])})
+    return resident(dataset_key(own), lambda: load_dataset(own, least_classes=1))
+
+
+@app.query()
+def introduce(message: Message, context: Context) -> Message:
+    config = context.node_config
+    about: dict[str, Any] = {key: config.get(key) for key in ("partition-id", "num-partitions")}
+    if NODE_DATA in config:
+        dataset = _own_dataset(parse_settings(str(message.content[CALL]["settings"])), context)
+        holding = Holding(list(dataset.classes), dataset.frame_length, len(dataset.train))
+        about["holding"] = asdict(holding)
+    return Message(RecordDict({CALL: ConfigRecord({"about": json.dumps(about)})}), reply_to=message)
+
+
+def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site, list[np.ndarray]]:
+    settings = parse_settings(call["settings"])
+    method = find_method(settings.method)
+    blueprint = Blueprint(settings, tuple(call["classes"]), call["frame-length"])
+    if settings.data.source == "nodes":
+        dataset = relabelled(_own_dataset(settings, context), blueprint.classes)
+        shares = [np.arange(len(dataset.train))] * settings.clients
+    else:
+        dataset = _handed_over.get(dataset_key(settings)) or load_dataset(settings)
+        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
+    site = Site(blueprint, method.read_options(settings), dataset, call["mean-frames"])
+    return method.client, site, shares
+
+
+@app.train(mods=[channel_mod])
+def serve(message: Message, context: Context) -> Message:
+    call: Any = message.content[CALL]
+    key = "site", call["settings"], context.node_config.get(NODE_DATA)
+    client_class, site, shares = resident(key, lambda: _settle_in(call, context))
+    client = client_class(site, shares[call["client"]], call, context.state)
+    name, settings = call["handler"], client.settings
+    # Any class's mark counts, so an override need not repeat it.
+    handlers = [
+        k for c in client_class.__mro__ for k, v in vars(c).items() if hasattr(v, "is_handler")
+    ]
+    if name not in handlers:
+        raise RunError(
+            f"{client_class.__name__} has no @handler '{name}'.{nearest(name, handlers)}"
+        )
+    payload = unpack(message.content)
+    moment = settings.seed, "client", client.round, client.index, name, payload.get("step")
+    with computing(settings.threads.client or 1), seeded_globals(*moment):
+        content = pack(getattr(client, name)(**payload) or {})
+    about: dict[str, Any] = {"client": client.index, "stateful": bool(context.state)}
+    about |= {"frames": client.frames, "relative_size": client.relative_size}
+    content[CALL] = ConfigRecord(about)
+    return Message(content, reply_to=message)

@@ -1,0 +1,3 @@
+"""Engines: three ways to run the same ServerApp and ClientApp."""
+
+ENGINES = ("ray", "inline", "flower")

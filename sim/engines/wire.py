@@ -1,0 +1,87 @@
+"""Messages and state as plain values: a snapshot that shares array bytes and pickles quickly."""
+
+import pickle
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
+
+from flower_amc.channel.arrays import raw_array
+
+Records = dict[str, tuple[type, dict[str, Any]]]
+Wire = tuple[Any, Records | None, Any]  # metadata, content, error
+
+_LARGE_BYTES = 1 << 16
+
+
+class _Large:
+    """Bytes that Ray copies once into its object store, in place of into a pickle first."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
+        return bytes, (pickle.PickleBuffer(self.data),)
+
+
+def _unshared(record: Any) -> dict[str, Any]:
+    return {key: list(v) if isinstance(v, list) else v for key, v in record.items()}
+
+
+def freeze(records: RecordDict) -> Records:
+    frozen: Records = {}
+    for name, record in records.items():
+        if isinstance(record, ArrayRecord):
+            frozen[name] = (
+                ArrayRecord,
+                {k: (a.dtype, a.shape, a.stype, a.data) for k, a in record.items()},
+            )
+        else:
+            kind = MetricRecord if isinstance(record, MetricRecord) else ConfigRecord
+            frozen[name] = kind, _unshared(record)
+    return frozen
+
+
+def thaw(frozen: Records) -> RecordDict:
+    records = RecordDict()
+    for name, (kind, items) in frozen.items():
+        if kind is ArrayRecord:
+            record = records[name] = ArrayRecord()
+            for key, parts in items.items():
+                record[key] = raw_array(*parts)
+        else:
+            records[name] = kind(_unshared(items))
+    return records
+
+
+def for_ray(frozen: Records | None) -> Records | None:
+    """The same records, which arrive as they are, with large arrays kept out of the pickle."""
+    if frozen is None:
+        return None
+
+    def lifted(parts: tuple) -> tuple:
+        return (*parts[:3], _Large(parts[3])) if len(parts[3]) > _LARGE_BYTES else parts
+
+    return {
+        name: (kind, {k: lifted(v) for k, v in items.items()} if kind is ArrayRecord else items)
+        for name, (kind, items) in frozen.items()
+    }
+
+
+def to_wire(message: Message) -> Wire:
+    metadata = dict(vars(message.metadata))
+    if message.has_error():
+        return metadata, None, message.error
+    return metadata, freeze(message.content), None
+
+
+def from_wire(wire: Wire) -> Message:
+    fields, content, error = wire
+    metadata = Metadata.__new__(Metadata)
+    vars(metadata).update(fields)
+    records: Any = None if content is None else thaw(content)
+    return Message(metadata=metadata, content=records, error=error)  # type: ignore[call-overload]
+
+
+def array_bytes(wire: Wire) -> int:
+    records = (wire[1] or {}).values()
+    return sum(len(a[3]) for kind, items in records if kind is ArrayRecord for a in items.values())

@@ -1,0 +1,68 @@
+"""From a method's name to its class, and from given settings to complete ones."""
+
+import inspect
+from importlib.metadata import entry_points
+
+from flwr.serverapp.strategy import Strategy
+
+from flower_amc import plugins
+from flower_amc.data.synthetic import with_defaults
+from flower_amc.errors import InputError, nearest
+from flower_amc.link import open_link
+from flower_amc.machine import core_count
+from flower_amc.settings import Section, Settings
+from flower_amc.settings.schema import Threads
+from flower_amc.strategy import Method
+from flower_amc.strategy.adapter import adapt
+from strategies import BUILT_IN
+
+ENTRY_POINTS = "flower_amc.strategies"
+
+
+def named_methods() -> dict[str, str]:
+    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+    return BUILT_IN | {name: value for name, value in installed.items() if name not in BUILT_IN}
+
+
+def find_method(name: str) -> type[Method]:
+    reference = name if plugins.is_reference(name) else BUILT_IN.get(name)
+    reference = reference or named_methods().get(name)
+    if reference is None:
+        raise InputError(
+            f"Unknown method '{name}'.{nearest(name, named_methods())} "
+            "`flower-amc methods` lists them; a plug-in is FILE.py:Class."
+        )
+    found = plugins.load(reference)
+    if not (isinstance(found, type) and issubclass(found, Strategy)):
+        raise InputError(
+            f"{plugins.place_of(reference)} is no strategy: subclass flower_amc.strategy.Method "
+            "or flwr.serverapp.strategy.Strategy."
+        )
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(found.__abstractmethods__))
+        raise InputError(f"{plugins.place_of(reference)} must define {missing}.")
+    return found if issubclass(found, Method) else adapt(found)
+
+
+def complete(settings: Settings, cores: int | None = None) -> Settings:
+    """Check the method and the links, and write out all that was left to them or the machine."""
+    method, cores = find_method(settings.method), cores or core_count()
+    options = method.read_options(settings)
+    for hop in settings.hops.values():
+        open_link(hop)
+    at_once = min(cores, settings.participants) if method.parallel else 1
+    recalibrate, data = settings.recalibrate, settings.data
+    return settings.model_copy(
+        update={
+            "local_steps": settings.local_steps or method.own_local_steps(settings),
+            "recalibrate": method.recalibrates if recalibrate is None else recalibrate,
+            "threads": Threads(
+                client=settings.threads.client or cores // at_once,
+                server=settings.threads.server or cores,
+            ),
+            "data": with_defaults(data) if data.source == "synthetic" else data,
+            "strategy": options.model_dump(mode="json", by_alias=True, exclude_none=True)
+            if isinstance(options, Section)
+            else settings.strategy,
+        }
+    )

@@ -1,0 +1,2 @@
+def print_run(run):
+    print(run.result)

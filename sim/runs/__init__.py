@@ -1,0 +1,1 @@
+"""One run: its checks, its round loop, its checkpoint and its folder."""

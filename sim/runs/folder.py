@@ -1,0 +1,141 @@
+"""Folders on disk: one writer at a time, whole files only, and nothing overwritten."""
+
+import contextlib
+import csv
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from flower_amc.errors import InputError, RunError
+from flower_amc.settings import Settings
+from flower_amc.settings.sources import build
+from flower_amc.settings.syntax import read_toml
+from sim.runs import formats
+
+_LOCK = ".lock"
+
+
+def slug(text: str) -> str:
+    """A short, safe file name. Of a plug-in's reference, the class's name."""
+    return re.sub(r"[^\w.=+-]+", "_", text.rpartition(":")[2])[:80].strip(".") or "_"
+
+
+def new_folder_path(name: str) -> Path:
+    return Path(
+        "runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(name)}-{secrets.token_hex(2)}"
+    ).absolute()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
+def claimed(path: Path, new: bool) -> Iterator[None]:
+    """Be the folder's only writer. The claim ends with the process, however that ends."""
+
+    def require_empty() -> None:
+        if new and any(
+            not entry.name.startswith((_LOCK, ".DS_Store")) and entry.suffix != ".partial"
+            for entry in path.iterdir()
+        ):
+            raise InputError(
+                f"{path} is not empty, and a run is never overwritten. Choose another folder, "
+                "or go on with `flower-amc resume`."
+            )
+
+    lock = filelock.FileLock(path / _LOCK)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        require_empty()
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another process is writing to {path}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot use {path} as the output folder: {error.strerror}.") from error
+    try:
+        require_empty()
+        yield
+    finally:
+        lock.release()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        found = content["format"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    if found != formats.FORMAT:
+        raise InputError(f"{path} has format {found}; this release reads format {formats.FORMAT}.")
+    return content
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    path: Path
+    settings: Settings
+    result: dict[str, Any]
+    history: list[dict[str, Any]]
+
+    @property
+    def accuracy(self) -> float:
+        return self.result["accuracy"]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def write(self, name: str, data: bytes) -> None:
+        write_atomically(self.path / name, data)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def store(self, settings: Settings) -> None:
+        self.write(formats.SETTINGS, tomli_w.dumps(settings.as_dict()).encode())
+
+    def settings(self) -> Settings:
+        if not self.has(formats.SETTINGS):
+            raise InputError(f"{self.path} is no run folder: it has no {formats.SETTINGS}.")
+        return build(read_toml(self.path / formats.SETTINGS))
+
+    def open(self) -> Run:
+        settings = self.settings()
+        if not self.has(formats.RESULT):
+            raise InputError(f"The run in {self.path} is not finished: use `flower-amc resume`.")
+        try:
+            lines = (self.path / formats.HISTORY).read_text(encoding="utf-8-sig").splitlines()
+            history = [
+                {k: float(v) if v else None for k, v in r.items()} for r in csv.DictReader(lines)
+            ]
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"{self.path / formats.HISTORY} is damaged: {error}") from error
+        return Run(self.path, settings, read_json(self.path / formats.RESULT), history)
+
+
+def open_run(path: str | Path) -> Run:
+    """Read a finished run's folder."""
+    return RunFolder(Path(path).expanduser()).open()

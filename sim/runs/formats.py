@@ -1,0 +1,108 @@
+"""The files of a run folder, format 1."""
+
+import csv
+import io
+import json
+import math
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors.numpy
+
+if TYPE_CHECKING:
+    from flower_amc.data import Dataset
+    from flower_amc.metrics.scoring import Tally
+    from flower_amc.strategy import Weights
+    from flower_amc.strategy.rounds import Federation
+    from sim.runs.job import Job
+    from sim.runs.loop import Position
+
+FORMAT = 1
+SETTINGS = "settings.toml"
+HISTORY = "history.csv"
+MODEL = "model.safetensors"
+SAMPLES = "samples.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+RESULT = "result.json"
+
+_LIBRARIES = ("flower-amc", "flwr", "torch", "numpy", "ray")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def csv_bytes(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        is_text = isinstance(cell, str) and not re.fullmatch(r"[-+]?[\d.]+", cell)
+        return f"'{cell}" if is_text and _FORMULA.match(cell) else cell
+
+    columns, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text).writerows([inert(cell) for cell in line] for line in lines)
+    return text.getvalue().encode()
+
+
+def json_bytes(value: Any) -> bytes:
+    """Strict JSON: a number that is not finite becomes null."""
+    plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=1).encode()
+
+
+def model_bytes(weights: "Weights") -> bytes:
+    return safetensors.numpy.save({k: t.cpu().contiguous().numpy() for k, t in weights.items()})
+
+
+def sample_bytes(dataset: "Dataset | None") -> bytes:
+    """One training frame a class, at its best SNR, so that a report needs no data."""
+    frames = {}
+    for label in range(len(dataset.classes)) if dataset else ():
+        assert dataset
+        rows = np.flatnonzero(dataset.train.labels == label)
+        if len(rows):
+            best = rows[np.nan_to_num(dataset.train.snr_db[rows]).argmax()]
+            frames[str(label)] = dataset.train.iq[best].view(np.float32)
+    return safetensors.numpy.save(frames)
+
+
+def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federation") -> bytes:
+    # The first round waits for the workers to start, so it counts only if it is alone.
+    later_seconds = at.seconds - at.first_round_seconds
+    result = {
+        "format": FORMAT,
+        "method": job.settings.method,
+        "rounds": at.round,
+        "steps": at.steps,
+        "classes": job.blueprint.classes,
+        "accuracy": test.accuracy,
+        "accuracy_over_link": test.accuracy_over_link,
+        "ceiling": job.dataset.ceiling if job.dataset else None,
+        "diverged": at.diverged,
+        "clients_trained": len(federation.trained),
+        "seconds_per_round": later_seconds / (at.round - 1) if at.round > 1 else at.seconds,
+        "link": {
+            hop: {
+                "values": int(usage.values),
+                "snr_db": usage.snr_db,
+                "seconds": usage.seconds,
+                "joules": usage.joules if math.isfinite(usage.joules) else None,
+                "retransmissions": int(usage.retransmissions),
+            }
+            for hop, usage in federation.grid.ledger.items()
+        },
+        "versions": {"python": platform.python_version()} | {k: version(k) for k in _LIBRARIES},
+        "frame_length": job.blueprint.frame_length,
+        "classes_left_out": job.dataset.left_out if job.dataset else [],
+        "crossings": job.method.crossings(),
+        "personal": job.method.personal,
+        "confusion": test.confusion,
+        "accuracy_by_snr": [
+            {"snr_db": level, "accuracy": 100 * right / frames, "frames": frames}
+            for level, (right, frames) in sorted(test.by_snr.items())
+        ],
+        "distributions": at.distributions,
+    }
+    return json_bytes(result)

@@ -1,0 +1,76 @@
+"""A run that has passed every check that can be made before an engine starts."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flower_amc import plugins
+from flower_amc.data import Dataset, load_dataset, partition
+from flower_amc.data.names import natural_order, spelling_free
+from flower_amc.errors import InputError
+from flower_amc.machine import require_memory
+from flower_amc.models import Blueprint
+from flower_amc.randomness import seeded_globals
+from flower_amc.settings import Settings
+from flower_amc.strategy import Method
+from sim.client_app import Holding
+from sim.methods import complete, find_method
+
+
+@dataclass
+class Job:
+    blueprint: Blueprint
+    method: Method
+    dataset: Dataset | None  # None where the nodes hold the frames
+    mean_frames: float  # training frames a client
+    trainer_bytes: int
+    saved: dict[str, Any] | None = None  # the state to go on from
+
+    @property
+    def settings(self) -> Settings:
+        return self.blueprint.settings
+
+    def fingerprints(self) -> dict[str, Any]:
+        """Of what the settings only name, so that a resume can tell if it has changed."""
+        sources = plugins.sources(self.settings.plugin_names)
+        return {
+            "the settings": hashlib.sha256(
+                self.settings.model_dump_json(exclude_defaults=True).encode()
+            ).hexdigest(),
+            "the data": self.dataset.fingerprint() if self.dataset else None,
+            **{file: hashlib.sha256(source).hexdigest() for file, source in sources.items()},
+        }
+
+
+def _joint_blueprint(settings: Settings, holdings: Sequence[Holding]) -> Blueprint:
+    lengths = sorted({holding.frame_length for holding in holdings})
+    if len(lengths) > 1:
+        raise InputError(f"The nodes' frames differ in length ({lengths}): set data.frame-length.")
+    names = {spelling_free(name): name for holding in holdings[::-1] for name in holding.classes}
+    return Blueprint(settings, tuple(natural_order(names.values())), lengths[0])
+
+
+def prepare(
+    settings: Settings, dataset: Dataset | None = None, holdings: Sequence[Holding] = ()
+) -> Job:
+    settings = complete(settings)
+    if holdings:
+        blueprint, frames = _joint_blueprint(settings, holdings), sum(h.frames for h in holdings)
+    else:
+        dataset = dataset or load_dataset(settings)
+        partition(dataset.train, settings.data, settings.clients, settings.seed)
+        blueprint = Blueprint(settings, dataset.classes, dataset.frame_length)
+        frames = len(dataset.train)
+    trainer_bytes = blueprint.check()
+    try:
+        with seeded_globals(settings.seed, "server", 0):
+            method = find_method(settings.method)(blueprint)
+        held = method.held_bytes(frames * math.prod(blueprint.input_shape) * 4)
+    except Exception as error:
+        raise InputError(plugins.explain(error)) from error
+    require_memory(
+        trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
+    )
+    return Job(blueprint, method, dataset, frames / settings.clients, trainer_bytes)

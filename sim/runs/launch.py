@@ -1,0 +1,152 @@
+"""Put a job on an engine."""
+
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flwr.clientapp import ClientApp
+
+from flower_amc import plugins
+from flower_amc.caches import drop_caches
+from flower_amc.data.loading import dataset_key
+from flower_amc.errors import InputError
+from flower_amc.machine import core_count, memory_bytes
+from flower_amc.settings import Settings, load_settings
+from sim import client_app
+from sim.client_app import Supplies
+from sim.engines import ENGINES
+from sim.engines.grid import Inline, serve
+from sim.engines.host import Simulation
+from sim.engines.ray_session import RayOptions, ray_session
+from sim.engines.stock import run_on_flower
+from sim.progress import Advance, Progress
+from sim.runs import checkpoint, formats
+from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
+from sim.runs.job import Job, prepare
+from sim.runs.loop import Write
+from sim.server_app import for_job
+
+_WORKER_BYTES = 500_000_000  # Python with torch loaded
+
+
+def _supplied_app(supplies: Supplies) -> ClientApp:
+    supplies.install()
+    return client_app.app
+
+
+def check_engine(engine: str, settings: Settings) -> None:
+    if engine not in ENGINES:
+        raise InputError(f"Unknown engine '{engine}'. Choose from {', '.join(ENGINES)}.")
+    if engine != "inline" and any(name.startswith("__main__:") for name in settings.plugin_names):
+        raise InputError("Workers cannot import __main__: use FILE.py:name, or the inline engine.")
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Silence Flower's line for each round, and leave nothing of the run in this process."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(max(logging.WARNING, level))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        Supplies({}, {}).install()
+        drop_caches()
+
+
+def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advance) -> None:
+    settings, server = job.settings, for_job(job, write, advance)
+    assert job.dataset
+    supplies = Supplies(
+        {dataset_key(settings): job.dataset}, plugins.sources(settings.plugin_names)
+    )
+    simulation = Simulation(functools.partial(_supplied_app, supplies), settings.clients, {})
+    threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"
+    with _contained():
+        if engine == "inline":
+            serve(server, Inline(simulation), simulation)
+            return
+        with ray_session(ray):
+            if engine == "flower":
+                cpus = min(threads, core_count())
+                resources = {"num_cpus": cpus, "num_gpus": on_gpu / (core_count() // cpus)}
+                run_on_flower(server, client_app.app, settings.clients, resources)
+                return
+            from sim.engines.ray_pool import RayPool  # the inline engine never imports Ray
+
+            workers = settings.participants if job.method.parallel else 1
+            if "address" not in ray.init_args:
+                fitting = memory_bytes() // 2 // (2 * job.trainer_bytes + _WORKER_BYTES)
+                workers = max(1, min(workers, fitting))
+            reserved = ray.client_resources.get("num_cpus", threads)
+            gpus = ray.client_resources.get("num_gpus", 0 if settings.device == "cpu" else None)
+            with RayPool(simulation, workers, reserved, gpus) as pool:
+                serve(server, pool, simulation)
+
+
+def saved_state(folder: RunFolder) -> dict[str, Any] | None:
+    """The checkpoint of a stopped run, if it got as far as one."""
+    return (
+        checkpoint.load(folder.path / formats.CHECKPOINT)
+        if folder.has(formats.CHECKPOINT)
+        else None
+    )
+
+
+def go_on_from(job: Job, saved: dict[str, Any] | None) -> None:
+    if saved is None:
+        return
+    if reason := job.method.why_not_resumable():
+        raise InputError(f"This run cannot be resumed. {reason}. Delete its checkpoint to redo it.")
+    for what, fingerprint in job.fingerprints().items():
+        if saved["fingerprints"].get(what) != fingerprint:
+            raise InputError(f"This run cannot be resumed: {what} changed since it began.")
+    job.saved = saved["state"]
+
+
+def run_in(
+    settings: Settings, out: str | Path | None, engine: str, ray: RayOptions, shown: bool
+) -> Run:
+    check_engine(engine, settings)
+    drop_caches()
+    job = prepare(settings)
+    folder = RunFolder(
+        Path(out).expanduser().absolute() if out else new_folder_path(settings.method)
+    )
+    with claimed(folder.path, new=True), Progress(shown) as progress:
+        folder.store(job.settings)
+        progress.say(f"Writing to {folder.path}")
+        launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
+    return folder.open()
+
+
+def resume_run(path: Path, engine: str, ray: RayOptions, shown: bool) -> Run:
+    folder = RunFolder(path)
+    settings = folder.settings()
+    with claimed(path, new=False), Progress(shown) as progress:
+        if not folder.has(formats.RESULT):
+            check_engine(engine, settings)
+            drop_caches()
+            job = prepare(settings)
+            go_on_from(job, saved_state(folder))
+            launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
+    return folder.open()
+
+
+def run(
+    source: str | Path | Settings = "quick",
+    changes: Mapping[str, Any] | None = None,
+    *,
+    engine: str = "ray",
+    out: str | Path | None = None,
+    ray_address: str | None = None,
+    progress: bool = True,
+    **keys: Any,
+) -> Run:
+    """Train once, on a preset, a file or Settings with `changes` and `keys` on top."""
+    settings = load_settings(source, changes, **keys)
+    return run_in(settings, out, engine, RayOptions.at(ray_address), progress)

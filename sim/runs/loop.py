@@ -1,0 +1,159 @@
+"""The round loop: train, score now and then, checkpoint by the clock, and write the result."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from flower_amc import plugins
+from flower_amc.channel import ChannelGrid
+from flower_amc.errors import InputError, RunError
+from flower_amc.link import Usage
+from flower_amc.machine import computing
+from flower_amc.randomness import seeded_globals
+from flower_amc.strategy import Round, scoring
+from flower_amc.strategy.rounds import Federation
+from sim.progress import Advance
+from sim.roll_call import Roll
+from sim.runs import checkpoint, formats
+from sim.runs.job import Job
+from sim.runs.scorer import Scorer
+
+Write = Callable[[str, bytes], None]  # a file of the run folder, by name
+
+_SCORES_A_RUN = 10
+_SNAPSHOTS_A_RUN = 4
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    round: int = 0
+    steps: int = 0
+    seconds: float = 0.0  # in rounds; scoring and checkpoints are not counted
+    first_round_seconds: float = 0.0
+    loss_sum: float = 0.0  # since the last row of the history
+    diverged: bool = False
+    history: list[dict[str, Any]] = field(default_factory=list)
+    distributions: list[dict[str, Any]] = field(default_factory=list)
+
+
+def train(job: Job, grid: Grid, roll: Roll, write: Write, advance: Advance) -> None:
+    try:
+        with computing(job.settings.threads.server or 1):
+            Loop(job, grid, roll, write).run(advance)
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(plugins.explain(error)) from error
+
+
+class Loop:
+    def __init__(self, job: Job, grid: Grid, roll: Roll, write: Write) -> None:
+        self.job, self.settings, self.method, self.write = job, job.settings, job.method, write
+        self.rounds, self.last_steps = self.method.schedule(self.settings)
+        self.grid = ChannelGrid(grid, self.settings, {n: i for i, n in enumerate(roll.nodes)})
+        self.federation = Federation(
+            self.grid, roll.nodes, job.blueprint, self.rounds, job.mean_frames
+        )
+        self.scorer, self.at = Scorer(job), Position()
+        self.fingerprints = job.fingerprints()
+
+    def run(self, advance: Advance) -> None:
+        at = self.at = self._restore(self.job.saved) if self.job.saved else self.at
+        every = self.settings.eval_every or math.ceil(self.rounds / _SCORES_A_RUN)
+        resumable = self.method.why_not_resumable() is None
+        if not self.job.saved:
+            self._checkpoint(None)
+        saved_at = time.monotonic()
+        while at.round < self.rounds and not at.diverged:
+            with seeded_globals(self.settings.seed, "server", at.round + 1):
+                self._play()
+                if at.round % every == 0 or at.round == self.rounds or at.diverged:
+                    self._record()
+            if resumable and time.monotonic() - saved_at >= self.settings.checkpoint_seconds:
+                self._checkpoint(self._state())
+                saved_at = time.monotonic()
+            note = f"validation {at.history[-1]['accuracy']:.1f} %" if at.history else "training"
+            advance(at.round, self.rounds + 1, note)
+        with seeded_globals(self.settings.seed, "test"):
+            test = self.scorer.score(self._outside_rounds(), "test")
+        at.diverged |= not test.finite
+        self.write(formats.HISTORY, formats.csv_bytes(at.history))
+        self.write(formats.MODEL, formats.model_bytes(self.scorer.model.weights()))
+        self.write(formats.SAMPLES, formats.sample_bytes(self.job.dataset))
+        self.write(formats.RESULT, formats.result_bytes(self.job, at, test, self.federation))
+        self._checkpoint(None)  # the state can be as large as the data, and is no longer needed
+        advance(self.rounds + 1, self.rounds + 1, f"test {test.accuracy:.1f} %")
+
+    def _play(self) -> None:
+        at, start = self.at, time.perf_counter()
+        at.round += 1
+        steps = self.last_steps if at.round == self.rounds else self.settings.local_steps or 1
+        self.grid.begin_round(at.round)
+        losses = self.method.play_round(Round(self.federation, at.round, steps))
+        if not isinstance(losses, list):
+            raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
+        at.steps += len(losses)
+        at.loss_sum += sum(map(float, losses))
+        at.diverged = not math.isfinite(at.loss_sum)
+        at.seconds += time.perf_counter() - start
+        at.first_round_seconds = at.first_round_seconds or at.seconds
+
+    def _outside_rounds(self) -> Round:
+        return Round(self.federation, self.at.round, 1, scoring=True)
+
+    def _record(self) -> None:
+        at, ledger = self.at, self.grid.ledger
+        score = self.scorer.score(self._outside_rounds(), "validation")
+        steps = at.steps - (at.history[-1]["steps"] if at.history else 0)
+        at.history.append(
+            {
+                "round": at.round,
+                "steps": at.steps,
+                "loss": at.loss_sum / steps if steps else None,
+                "accuracy": score.accuracy,
+                "accuracy_over_link": score.accuracy_over_link,
+                **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
+                "airtime_s": sum(usage.seconds for usage in ledger.values()),
+                "energy_j": sum(usage.joules for usage in ledger.values()),
+            }
+        )
+        at.loss_sum, at.diverged = 0.0, at.diverged or not score.finite
+        if at.round * (_SNAPSHOTS_A_RUN - 1) >= len(at.distributions) * self.rounds:
+            at.distributions.append({"steps": at.steps, **self.scorer.distributions()})
+
+    def _checkpoint(self, state: dict[str, Any] | None) -> None:
+        saved = {"format": formats.FORMAT, "fingerprints": self.fingerprints, "state": state}
+        self.write(formats.CHECKPOINT, checkpoint.dumps(saved))
+        if state:
+            self.write(formats.HISTORY, formats.csv_bytes(self.at.history))
+
+    def _state(self) -> dict[str, Any]:
+        requests: Any = ((client, {}) for client in sorted(self.federation.stateful))
+        replies = self._outside_rounds().ask_each(requests, "give_state")
+        return {
+            "position": asdict(self.at),
+            "method": self.method.state(),
+            "ledger": self.grid.ledger,
+            "trained": self.federation.trained,
+            "clients": {
+                reply["client"]: {k: v for k, v in reply.items() if not isinstance(v, int | float)}
+                for reply in replies
+            },
+        }
+
+    def _restore(self, state: dict[str, Any]) -> Position:
+        self.method.load_state(state["method"])
+        self.grid.ledger = {hop: Usage(*usage) for hop, usage in state["ledger"].items()}
+        self.federation.trained = state["trained"]
+        requests = (
+            (client, {name: scoring(value) for name, value in kept.items()})
+            for client, kept in state["clients"].items()
+        )
+        list(self._outside_rounds().ask_each(requests, "take_state"))
+        return Position(**state["position"])

@@ -1,0 +1,47 @@
+"""The one ServerApp. Our commands give it a prepared job; `flwr run` gives it a run config."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from flower_amc.errors import InputError
+from flower_amc.settings.sources import build, merge, read_run_config
+from sim.progress import Advance, Progress
+from sim.reports.terminal import print_run
+from sim.roll_call import call_roll
+from sim.runs.folder import RunFolder, claimed, new_folder_path
+from sim.runs.job import Job, prepare
+from sim.runs.loop import Write, train
+
+
+def server_app(main: Callable[[Grid, Context], None]) -> ServerApp:
+    app = ServerApp()
+    app.main()(main)
+    return app
+
+
+def for_job(job: Job, write: Write, advance: Advance) -> ServerApp:
+    return server_app(
+        lambda grid, _: train(job, grid, call_roll(grid, job.settings), write, advance)
+    )
+
+
+def _from_run_config(grid: Grid, context: Context) -> None:
+    # The daemon's working directory is that of its first call, so inputs are relative to the app.
+    given = {key: value for key, value in context.run_config.items() if value not in ("", 0)}
+    layers, out = read_run_config(given, Path(__file__).parent.parent)
+    roll = call_roll(grid, build(*layers, {"clients": 1_000_000}))
+    if merge(*layers).get("clients", len(roll.nodes)) != len(roll.nodes):
+        raise InputError(f"The setting clients differs from the {len(roll.nodes)} nodes present.")
+    found = {"clients": len(roll.nodes)} | ({"data.source": "nodes"} if roll.holdings else {})
+    job = prepare(build(*layers, found), holdings=roll.holdings)
+    folder = RunFolder(Path(out).absolute() if out else new_folder_path(job.settings.method))
+    with claimed(folder.path, new=True), Progress() as progress:
+        folder.store(job.settings)
+        train(job, grid, roll, folder.write, progress.task(job.settings.method))
+    print_run(folder.open())
+
+
+app = server_app(_from_run_config)

@@ -1,0 +1,44 @@
+"""Parallel split learning, without any sharing of lower segments."""
+
+from typing import Any
+
+from flower_amc.strategy import Round, Weights, handler, scoring
+from strategies.split import SplitAMC, SplitClient
+
+
+class ParallelSplitClient(SplitClient):
+    def end_turn(self) -> dict[str, Any]:
+        return {}
+
+    @handler
+    def reveal(self) -> dict[str, Any]:
+        return {"lower": scoring(self.lower.weights())}
+
+
+class ParallelSplit(SplitAMC):
+    """Each client keeps its own lower segment; the upper one steps on their mean gradient."""
+
+    client = ParallelSplitClient
+    takes_turns = False
+    personal = True
+    remembers = ()
+
+    def play_round(self, round: Round) -> list[float]:
+        losses = []
+        for step in range(round.steps):
+            for client in round.clients:
+                sent = round.ask(client, "forward", step=step)
+                loss, gradient = self.upper.backward_loss(sent["smashed"], sent["labels"])
+                round.ask(client, "backward", step=step, gradient=gradient)
+                losses.append(loss)
+            for parameter in self.upper.parameters.values():
+                if parameter.grad is not None:
+                    parameter.grad /= len(round.clients)
+            self.upper.step(round.progress(step))
+        return losses
+
+    def whole_model(self, round: Round, client: int) -> Weights:
+        return {**round.ask(client, "reveal")["lower"], **self.upper.weights()}
+
+    def held_bytes(self, input_bytes: int) -> int:
+        return 3 * self.settings.clients * self.learner(slice(self.cut)).nbytes

@@ -1,0 +1,29 @@
+"""SplitFed V1 (Thapa et al., AAAI 2022)."""
+
+from flower_amc.strategy import Average, Round, broadcast
+from strategies.split import SplitAMC
+from strategies.splitfed_v2 import SplitFedClient
+
+
+class SplitFedV1(SplitAMC):
+    """SplitFed V1: each client trains with its own upper segment, and both are averaged."""
+
+    client = SplitFedClient
+    takes_turns = False
+    remembers = ()
+
+    def play_round(self, round: Round) -> list[float]:
+        if not round.clients:
+            return []
+        shared, lowers, uppers, losses = broadcast(self.lower), Average(), Average(), []
+        start = {name: tensor.clone() for name, tensor in self.upper.weights().items()}
+        # The clients are independent, so serving them in turn needs one copy in place of M.
+        for client in round.clients:
+            self.upper.load(start)
+            own_losses, reply = self.train_with(round, client, shared)
+            lowers.add(reply["lower"], reply["frames"])
+            uppers.add(self.upper.weights(), reply["frames"])
+            losses += own_losses
+        self.lower = lowers.result()
+        self.upper.load(uppers.result())
+        return losses

@@ -1,0 +1,31 @@
+"""SplitFed V2 (Thapa et al., AAAI 2022)."""
+
+from typing import Any
+
+from flower_amc.randomness import generator
+from flower_amc.strategy import Average, Round, broadcast
+from strategies.split import SplitAMC, SplitClient
+
+
+class SplitFedClient(SplitClient):
+    def end_turn(self) -> dict[str, Any]:
+        self.lower.reset_optimizer()
+        return {"lower": self.lower.release()}
+
+
+class SplitFedV2(SplitAMC):
+    """SplitFed V2: lower segments are averaged; one upper segment serves clients in random order."""
+
+    client = SplitFedClient
+    takes_turns = False
+    remembers = ()
+
+    def play_round(self, round: Round) -> list[float]:
+        shared, lowers, losses = broadcast(self.lower), Average(), []
+        order = generator(self.settings.seed, "order", round.number).permutation(round.clients)
+        for client in order.tolist():
+            own_losses, reply = self.train_with(round, client, shared)
+            lowers.add(reply["lower"], reply["frames"])
+            losses += own_losses
+        self.lower = lowers.result() or self.lower
+        return losses
