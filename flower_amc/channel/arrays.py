@@ -1,6 +1,7 @@
 """Flower's Array to and from NumPy, in its own format, with one copy out and none in."""
 
 import io
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -36,6 +37,14 @@ def view(array: Array) -> np.ndarray:
     if array.stype != _STYPE or not array.data.startswith(header):
         return array.numpy()
     return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
+
+
+def record_of(arrays: Mapping[str, Array]) -> ArrayRecord:
+    """ArrayRecord(arrays), without its rebuilding every Array."""
+    record = ArrayRecord()
+    for name, array in arrays.items():
+        record[name] = array
+    return record
 
 
 def array_records(content: RecordDict) -> dict[str, ArrayRecord]:

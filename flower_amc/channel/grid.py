@@ -4,10 +4,10 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from flower_amc.channel.arrays import encode, view
+from flower_amc.channel.arrays import encode, record_of, view
 from flower_amc.channel.marks import MARKS, Mark, marks_of
 from flower_amc.channel.mod import LEDGER, STAMP
 from flower_amc.channel.transmission import flat_floats, restored
@@ -58,7 +58,7 @@ class ChannelGrid(Grid):
             replies = self.inner.stream(stamped())
         else:
             replies = self._all_in_order(list(stamped()), timeout)
-        return self._summed_in_air((self._book(reply, sent.popleft()) for reply in replies))
+        return self._summed_in_air(self._book(reply, sent.popleft()) for reply in replies)
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -160,7 +160,7 @@ class ChannelGrid(Grid):
             self.ledger["uplink"] = self.ledger["uplink"].plus(usage)
             if flats:
                 total = restored(like, list(flat_floats(like)), flats)
-                held.content[name] = ArrayRecord({key: encode(a) for key, a in total.items()})
+                held.content[name] = record_of({key: encode(a) for key, a in total.items()})
         yield held
 
     def get_node_ids(self) -> Iterable[int]:

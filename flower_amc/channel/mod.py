@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 
-from flower_amc.channel.arrays import array_records, encode, view
+from flower_amc.channel.arrays import array_records, encode, record_of, view
 from flower_amc.channel.marks import Mark, marks_of
 from flower_amc.channel.transmission import transmit, transmit_in_blocks
 from flower_amc.errors import RunError
@@ -49,7 +49,7 @@ def channel_mod(
                 received, usage = transmit_in_blocks(sent, link, rng, settings.batch_size)
             else:
                 received, usage = transmit(sent, link, rng)
-            arrived[name] = ArrayRecord({key: encode(array) for key, array in received.items()})
+            arrived[name] = record_of({key: encode(array) for key, array in received.items()})
             ledger[f"{hop}:{name}"] = [float(amount) for amount in usage]
         return arrived
 

@@ -28,18 +28,18 @@ def canonical(key: str) -> str:
     return key if key.startswith("strategy.") else key.lower()
 
 
-def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
-            yield canonical(f"{prefix}{key}"), str(value) if isinstance(value, Path) else value
+            yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
 
 
 def flatten(values: Mapping[str, Any]) -> Flat:
     flat: Flat = {}
-    for key, value in _leaves(values):
-        if flat.setdefault(key, value) is not value:
+    for key, value in leaves(values):
+        if flat.setdefault(canonical(key), value) is not value:
             raise InputError(f"The setting '{key}' is given twice.")
     return flat
 
@@ -48,6 +48,8 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
     """Make paths absolute, so that they mean the same to workers and to a later resume."""
     anchored = dict(flat)
     for key, value in flat.items():
+        if isinstance(value, list) and key != "data.classes":  # an axis of a sweep
+            anchored[key] = [anchor_paths({key: item}, folder)[key] for item in value]
         if not isinstance(value, str):
             continue
         if "\0" in value:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from flower_amc.channel.arrays import encode, view
+from flower_amc.channel.arrays import encode, record_of, view
 from flower_amc.channel.marks import Mark, mark
 from flower_amc.data.frames import as_tensor
 
@@ -58,9 +58,7 @@ def to_record(value: torch.Tensor | Weights) -> ArrayRecord:
     if isinstance(value, Received) and value.record is not None:
         return value.record
     tensors = {_LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
-    return ArrayRecord(
-        {k: encode(t.detach().contiguous().cpu().numpy()) for k, t in tensors.items()}
-    )
+    return record_of({k: encode(t.detach().contiguous().cpu().numpy()) for k, t in tensors.items()})
 
 
 def from_record(record: ArrayRecord) -> Any:

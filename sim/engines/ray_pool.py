@@ -71,6 +71,7 @@ class RayPool:
         self._jobs: deque[_Job] = deque()
         self._behind: dict[int, deque[_Job]] = {}  # for each busy node, its later messages
         self._seconds: dict[str, float] = {}  # that a kind of message took last time
+        self.errors, self.first_error = 0, ""  # of error replies
         self._changed, self._closed = threading.Condition(), False
         self._threads = [
             threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in self._seats
@@ -118,7 +119,12 @@ class RayPool:
             with self._changed:
                 self._seconds[batch[0].kind] = seconds / len(batch)
                 seat.last_node = batch[-1].node
-                for job, (_, state) in zip(batch, results, strict=True):
+                for job, ((_, _, failure), state) in zip(batch, results, strict=True):
+                    if failure is not None:
+                        self.errors, self.first_error = (
+                            self.errors + 1,
+                            self.first_error or failure.reason,
+                        )
                     if state is not None:
                         self._states[job.node] = state
                     if self._behind[job.node]:

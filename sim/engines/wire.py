@@ -5,7 +5,7 @@ from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
 
-from flower_amc.channel.arrays import raw_array
+from flower_amc.channel.arrays import raw_array, record_of
 
 Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
@@ -45,9 +45,7 @@ def thaw(frozen: Records) -> RecordDict:
     records = RecordDict()
     for name, (kind, items) in frozen.items():
         if kind is ArrayRecord:
-            record = records[name] = ArrayRecord()
-            for key, parts in items.items():
-                record[key] = raw_array(*parts)
+            records[name] = record_of({key: raw_array(*parts) for key, parts in items.items()})
         else:
             records[name] = kind(_unshared(items))
     return records

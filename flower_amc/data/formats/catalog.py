@@ -1,0 +1,62 @@
+"""What a file holds, known before its samples are read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flower_amc.data.frames import unit_rms
+from flower_amc.data.names import natural_order, spelling_free
+from flower_amc.errors import InputError
+
+UNLABELLED = -1
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Catalog:
+    path: Path
+    classes: tuple[str, ...]
+    labels: np.ndarray  # an index into `classes` a frame, or UNLABELLED
+    snr_db: np.ndarray  # NaN where unknown
+    frame_length: int
+    read: Callable[[np.ndarray], np.ndarray]  # ascending rows to complex (rows, frame_length)
+    # For frames cut from recordings: which one, and the first sample.
+    recordings: np.ndarray | None = None
+    starts: np.ndarray | None = None
+    reach: int = 0  # samples beyond its ends that filtering mixes into a frame
+    annotated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def frames(self, rows: np.ndarray) -> np.ndarray:
+        """Ascending `rows`, checked, at unit RMS."""
+        try:
+            with np.errstate(all="ignore"):
+                samples = self.read(rows)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path} is truncated or damaged: {error}") from error
+        broken = ~np.isfinite(samples).all(axis=1)
+        if broken.any():
+            raise InputError(
+                f"{self.path}: frame {rows[broken.argmax()]} has NaN or infinite samples."
+            )
+        return unit_rms(samples)
+
+
+def index_labels(names: list[str | None]) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes among `names`, one for all spellings of each, and each name's index."""
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if name and name.strip():
+            spellings.setdefault(spelling_free(name), name.strip())
+        if len(spellings) > MOST_CLASSES:
+            raise InputError(
+                f"its labels name more than {MOST_CLASSES} classes, which is the limit."
+            )
+    classes = tuple(natural_order(spellings.values()))
+    index = {spelling_free(name): at for at, name in enumerate(classes)}
+    known = {name: index.get(spelling_free(name or ""), UNLABELLED) for name in set(names)}
+    return classes, np.array([known[name] for name in names], np.int64)

@@ -1,0 +1,89 @@
+"""Cut long recordings into frames. A burst is first moved to baseband and filtered."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from flower_amc.data.formats.catalog import Catalog, index_labels
+from flower_amc.errors import InputError
+from flower_amc.settings import DataSettings
+
+DEFAULT_FRAME_LENGTH = 1024
+MOST_FRAMES = 100_000_000
+_MOST_REACH = 2048
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Samples `start` to `stop` of one recording, all of one class."""
+
+    recording: int
+    read: Callable[[int, int], np.ndarray]  # from, to
+    start: int
+    stop: int
+    label: str | None
+    band: tuple[float, float] | None = None  # centre and width, in cycles a sample
+
+    @property
+    def reach(self) -> int:
+        """Half its filter's length, for a transition a quarter of the band wide."""
+        return min(_MOST_REACH, int(7 / self.band[1])) if self.band and self.band[1] < 0.85 else 0
+
+    @cached_property
+    def _taps(self) -> np.ndarray:
+        assert self.band
+        times = np.arange(-self.reach, self.reach + 1)
+        taps = np.sinc(1.15 * self.band[1] * times) * np.hamming(len(times))
+        return taps / taps.sum()
+
+    def baseband(self, start: int, stop: int) -> np.ndarray:
+        if self.band is None:
+            return self.read(start, stop)
+        low, high = max(self.start, start - self.reach), min(self.stop, stop + self.reach)
+        samples = self.read(low, high) * np.exp(-2j * np.pi * self.band[0] * np.arange(low, high))
+        if self.reach:
+            from scipy.signal import oaconvolve  # slow to import
+
+            samples = oaconvolve(samples, self._taps)[self.reach :]
+        return samples[start - low : stop - low]
+
+
+def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings) -> Catalog:
+    length = data.frame_length or DEFAULT_FRAME_LENGTH
+    usable = [stretch for stretch in stretches if stretch.stop - stretch.start >= length]
+    if not usable:
+        longest = max((stretch.stop - stretch.start for stretch in stretches), default=0)
+        raise InputError(
+            f"its longest stretch has {longest} samples, but a frame has {length} (data.frame-length)."
+        )
+    counts = np.array([(stretch.stop - stretch.start) // length for stretch in usable])
+    if counts.sum() > MOST_FRAMES:
+        raise InputError(f"it has more than {MOST_FRAMES:,} frames. Raise data.frame-length.")
+    owners = np.repeat(np.arange(len(usable), dtype=np.int32), counts)
+    starts = np.concatenate(
+        [s.start + length * np.arange(n) for s, n in zip(usable, counts, strict=True)]
+    )
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(owners[rows]) != 0)) + 1
+        pieces = [
+            usable[owners[run[0]]].baseband(int(starts[run[0]]), int(starts[run[-1]]) + length)
+            for run in np.split(rows, breaks)
+        ]
+        return np.concatenate(pieces).reshape(len(rows), length)
+
+    classes, labels = index_labels([stretch.label for stretch in usable])
+    return Catalog(
+        path,
+        classes,
+        labels[owners],
+        np.broadcast_to(np.nan, len(owners)),
+        length,
+        read,
+        recordings=np.array([stretch.recording for stretch in usable], np.int32)[owners],
+        starts=starts,
+        reach=max(stretch.reach for stretch in usable),
+    )

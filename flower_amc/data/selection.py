@@ -1,0 +1,91 @@
+"""A data set from a file: choose classes, SNRs and frames, split them, and read only those."""
+
+from pathlib import Path
+
+import numpy as np
+
+from flower_amc.data.formats import open_catalog
+from flower_amc.data.formats.catalog import Catalog
+from flower_amc.data.frames import SHARES, Dataset, Frames
+from flower_amc.data.names import match_classes
+from flower_amc.data.splitting import assign_parts, evenly_mixed, strata
+from flower_amc.errors import InputError
+from flower_amc.machine import require_memory
+from flower_amc.randomness import generator
+from flower_amc.settings import DataSettings
+
+_BLOCK_SAMPLES = 1 << 19
+
+
+def choose(catalog: Catalog, data: DataSettings, seed: int) -> dict[str, np.ndarray]:
+    """The rows of each chosen class."""
+    wanted = np.ones(len(catalog), bool)
+    low, high = (
+        (data.snr_db, data.snr_db)
+        if data.snr_db is not None
+        else (data.snr_min_db, data.snr_max_db)
+    )
+    if low is not None or high is not None:
+        known = catalog.snr_db[np.isfinite(catalog.snr_db)]
+        wanted = (catalog.snr_db >= (-np.inf if low is None else low)) & (
+            catalog.snr_db <= (np.inf if high is None else high)
+        )
+        if not wanted.any():
+            has = f"SNRs from {known.min():g} to {known.max():g} dB" if len(known) else "no SNRs"
+            raise InputError(f"{catalog.path} has {has}, and no frame at the data.snr-* asked for.")
+    names = match_classes(data.classes, catalog.classes, str(catalog.path)) or catalog.classes
+    chosen = {}
+    for name in names:
+        rows = np.flatnonzero(wanted & (catalog.labels == catalog.classes.index(name)))
+        if data.frames_per_class and len(rows) > data.frames_per_class:
+            rng = generator(seed, "choice", name)
+            mixed = evenly_mixed(strata(catalog, rows), rng.permutation(len(rows)), rng)
+            rows = np.sort(rows[mixed[: data.frames_per_class]])
+        chosen[name] = rows
+    return chosen
+
+
+def _read(
+    catalog: Catalog, rows: np.ndarray, index: np.ndarray, rng: np.random.Generator
+) -> Frames:
+    """In the file's order, but stored shuffled: a batch that is scored must not be of one class."""
+    places, iq = (
+        rng.permutation(len(rows)),
+        np.empty((len(rows), catalog.frame_length), np.complex64),
+    )
+    block = max(1, _BLOCK_SAMPLES // catalog.frame_length)
+    for start in range(0, len(rows), block):
+        iq[places[start : start + block]] = catalog.frames(rows[start : start + block])
+    shuffled = rows[np.argsort(places)]
+    return Frames(iq, index[catalog.labels[shuffled]], catalog.snr_db[shuffled])
+
+
+def read_dataset(data: DataSettings, seed: int) -> Dataset:
+    catalog = open_catalog(Path(data.source), data)
+    if not catalog.classes:
+        raise InputError(
+            f"{catalog.path} has no labels. Training needs an array `y`, SigMF's core:label, "
+            "or a sub-folder a class."
+        )
+    chosen = choose(catalog, data, seed)
+    for name, members in chosen.items():
+        if len(members) < len(SHARES):
+            raise InputError(
+                f"Class '{name}' has {len(members)} frames in {catalog.path}, and needs 3 to train, "
+                "validate and test. Leave it out with data.classes."
+            )
+    rows = np.sort(np.concatenate(list(chosen.values())))
+    require_memory(
+        2 * 8 * len(rows) * catalog.frame_length,
+        f"{len(rows):,} frames of {catalog.path}",
+        "Choose fewer with data.frames-per-class, data.classes or data.snr-min-db.",
+    )
+    rng = generator(seed, "split")
+    parts, classes = assign_parts(catalog, rows, rng), tuple(chosen)
+    for part in range(len(SHARES)):
+        if not np.any(parts == part):
+            raise InputError(f"{catalog.path} is too short to split. Lower data.frame-length.")
+    index = np.array([classes.index(name) if name in chosen else -1 for name in catalog.classes])
+    train, validation, test = (_read(catalog, rows[parts == p], index, rng) for p in range(3))
+    left_out = tuple(name for name in catalog.classes if name not in chosen)
+    return Dataset(classes, train, validation, test, left_out=left_out)

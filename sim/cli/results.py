@@ -1,0 +1,128 @@
+"""Commands that use a finished run or study."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sim
+from flower_amc.errors import InputError
+from sim.cli.conventions import PATH, axes_from, changes_from, over_option, set_option, with_result
+
+folder_argument = click.argument("folder", type=PATH, metavar="DIR")
+
+
+@click.command()
+@folder_argument
+@click.option("--out", type=PATH, help="Where to write it. [default: DIR/report]")
+@with_result
+def report(folder: Path, out: Path | None) -> Any:
+    """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
+    from sim.reports.page import write_report
+    from sim.studies.folder import open_study
+
+    study = open_study(folder)
+    page = write_report(study, out or study.path / "report")
+    print(f"Report: {page}")
+    return {"report": page}
+
+
+@click.command()
+@folder_argument
+@over_option
+@set_option
+@with_result
+def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) -> Any:
+    """Score a trained model on other links and data."""
+    from sim.reports.table import Table, number
+    from sim.reports.terminal import print_table
+    from sim.trained.evaluate import evaluate
+
+    axes = {key: [value] for key, value in changes_from(assignments).items()} | axes_from(over)
+    rows = evaluate(sim.open_run(folder), axes)
+    figures = {
+        "accuracy": "accuracy %",
+        "accuracy_over_link": "over link %",
+        "ceiling": "ceiling %",
+    }
+    cells = [
+        [*(row[k] for k in axes), *(number(row[k]) for k in figures), row["frames"]] for row in rows
+    ]
+    print_table(
+        Table("evaluation", "Accuracy on test frames", [*axes, *figures.values(), "frames"], cells)
+    )
+    return rows
+
+
+@click.command()
+@folder_argument
+@click.argument("file", type=PATH)
+@set_option
+@with_result
+def classify(folder: Path, file: Path, assignments: tuple[str, ...]) -> Any:
+    """Label each frame of a file, and give a verdict for the whole."""
+    from flower_amc.settings.sources import build
+    from sim.trained.classify import classify
+
+    changes = changes_from(assignments)
+    if unused := set(changes) - {"data.layout", "data.variable", "data.sample-type"}:
+        raise InputError(
+            f"classify takes data.layout, data.variable and data.sample-type, not {min(unused)}."
+        )
+    reading = build(changes, {"data.source": str(file.absolute())}).data
+    result = classify(sim.open_run(folder), file, reading)
+    if not click.get_current_context().params["as_json"]:
+        print("frame\tlabel\tconfidence")
+        for index, (label, confidence) in enumerate(
+            zip(result["labels"], result["confidences"], strict=True)
+        ):
+            print(f"{index}\t{label}\t{confidence:.3f}")
+    print(
+        f"Verdict: {result['verdict']} (mean probability {result['confidence']:.3f} over {len(result['labels']):,} frames)"
+    )
+    return result
+
+
+@click.command()
+@folder_argument
+@click.option("--segments", is_flag=True, help="Write lower.onnx and upper.onnx, split at the cut.")
+@click.option("--out", type=PATH, help="The folder to write to. [default: DIR]")
+@with_result
+def export(folder: Path, segments: bool, out: Path | None) -> Any:
+    """Write the trained model as ONNX."""
+    from sim.trained.export import export
+
+    files = export(sim.open_run(folder), out or folder, segments)
+    print(*files, sep="\n")
+    return {"files": files}
+
+
+@click.command()
+@folder_argument
+@over_option
+@with_result
+def privacy(folder: Path, over: tuple[str, ...]) -> Any:
+    """Measure what the server learns of the frames, in a run or in each cell of a study."""
+    from sim.progress import Progress
+    from sim.reports.page import save
+    from sim.reports.privacy import privacy_pictures, privacy_table
+    from sim.reports.terminal import print_table
+    from sim.studies.folder import open_study
+    from sim.trained.privacy import Leak, is_attackable, measure_privacy
+
+    study, axes, leaks = open_study(folder), axes_from(over), []
+    cells = [c for c in study.cells if c.name in study.runs and is_attackable(study.runs[c.name])]
+    if not cells:
+        raise InputError(f"No finished, undiverged run in {folder} sends frames or smashed data.")
+    with Progress() as progress:
+        advance = progress.task("privacy")
+        for done, cell in enumerate(cells):
+            advance(done, len(cells), f"{done} of {len(cells)} runs")
+            found = measure_privacy(study.runs[cell.name], axes)
+            leaks += [Leak(cell.labels | leak.row, leak.pictures) for leak in found]
+        advance(len(cells), len(cells), f"{len(cells)} runs")
+    table = privacy_table(leaks)
+    save(study.path / "privacy", [table], privacy_pictures(leaks))
+    print_table(table)
+    print(f"Pictures: {study.path / 'privacy'}")
+    return [leak.row for leak in leaks]

@@ -1,0 +1,167 @@
+"""The figures of a run, a comparison or a sweep."""
+
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from matplotlib.ticker import MaxNLocator
+
+from flower_amc.data import render
+from flower_amc.metrics.intervals import mean_interval
+from flower_amc.metrics.scoring import over_hop
+from flower_amc.settings import HOPS
+from sim.reports.canvas import (
+    Picture,
+    legend_below,
+    line_style,
+    log_scale,
+    panels,
+    show_constellation,
+    styled,
+)
+from sim.reports.summary import Group, describe_hop, total
+from sim.runs import formats
+
+MOST_LINES = 24
+MOST_PANELS = 12
+
+
+def draw_band(axes: Any, xs: Any, samples: list[list[float]], index: int, name: str) -> None:
+    """A mean line, with its 95 % interval where there are several seeds."""
+    means, halves = np.array([mean_interval(values) for values in samples], float).T
+    style = line_style(index)
+    axes.plot(xs, means, marker="o", markersize=2.5, gid=name, **style)
+    if np.isfinite(halves).any():
+        low, high = (means - halves).clip(0, 100), (means + halves).clip(0, 100)
+        axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    axes.grid(alpha=0.25)
+
+
+def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> None:
+    by_round: dict[float, list[dict]] = {}
+    for run in group.runs.values():
+        for row in run.history:
+            values = sum(row[f"{hop}_values"] for hop in HOPS)
+            by_round.setdefault(row["round"], []).append(row | {"values": values})
+    points = [rows for _, rows in sorted(by_round.items())]
+    xs = [np.mean([row[column] for row in rows]) for rows in points]
+    draw_band(axes, xs, [[row["accuracy"] for row in rows] for rows in points], index, name)
+
+
+@styled()
+def learning_curves(groups: list[Group]) -> Picture:
+    costs = {
+        "round": "rounds",
+        "values": "values sent",
+        "airtime_s": "airtime (s)",
+        "energy_j": "energy (J)",
+    }
+    figure, axes = panels(5, 5, (2.3, 2.9), sharey=True)
+    for panel, (column, label) in zip(
+        axes, {"steps": "training batches", **costs}.items(), strict=True
+    ):
+        for index, group in enumerate(groups[:MOST_LINES]):
+            draw_curve(panel, group, column, index, group.name)
+        xs = np.concatenate([line.get_xdata() for line in panel.get_lines()])
+        xs = xs[np.isfinite(xs)]
+        if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min() and column != "steps":
+            log_scale(panel.xaxis)
+        panel.set_xlabel(label)
+    axes[0].set_ylabel("validation accuracy (%)")
+    legend_below(figure, axes[0])
+    return Picture("curves", "Learning curves, with the whole model at the client.", figure)
+
+
+@styled()
+def against_axis(groups: list[Group]) -> Picture | None:
+    """Final figures against the numeric key that a sweep varies most."""
+    numeric = {
+        key: {group.labels[key] for group in groups}
+        for key in groups[0].labels
+        if all(isinstance(group.labels[key], int | float) for group in groups)
+    }
+    key = max(numeric, key=lambda name: len(numeric[name]), default=None)
+    if key is None or len(numeric[key]) < 2:
+        return None
+    lines: dict[str, list[Group]] = {}
+    for group in sorted(groups, key=lambda group: group.labels[key]):
+        rest = Group({k: v for k, v in group.labels.items() if k != key}, {})
+        lines.setdefault(rest.name, []).append(group)
+    figure, axes = panels(3, 3, (3.6, 3.0))
+    for index, (name, members) in enumerate(list(lines.items())[:MOST_LINES]):
+        xs = [group.labels[key] for group in members]
+        draw_band(axes[0], xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
+        for panel, cost in zip(axes[1:], ("values", "seconds"), strict=True):
+            ys = [np.mean([total(run.result, cost) for run in g.runs.values()]) for g in members]
+            panel.plot(xs, ys, marker="o", markersize=2.5, **line_style(index))
+    for panel, label in zip(axes, ("test accuracy (%)", "values sent", "airtime (s)"), strict=True):
+        panel.set(xlabel=key, ylabel=label)
+        if min(numeric[key]) > 0 and max(numeric[key]) > 20 * min(numeric[key]):
+            log_scale(panel.xaxis)
+        if panel is not axes[0] and all(min(line.get_ydata()) > 0 for line in panel.get_lines()):
+            log_scale(panel.yaxis)
+    legend_below(figure, axes[0])
+    return Picture("sweep", f"Accuracy and traffic against {key}.", figure)
+
+
+@styled()
+def confusion_matrices(groups: list[Group]) -> Picture:
+    side = min(9.0, 2.0 + 0.25 * len(groups[0].first.result["classes"]))
+    figure, axes = panels(min(len(groups), MOST_PANELS), max(1, int(11.5 // side)), (side, side))
+    for panel, group in zip(axes, groups, strict=False):
+        classes = group.first.result["classes"]
+        counts = np.sum([run.result["confusion"] for run in group.runs.values()], axis=0)
+        shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
+        panel.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+        for (row, column), share in np.ndenumerate(shares) if len(classes) <= 12 else ():
+            colour = "white" if share > 55 else "black"
+            panel.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour, size=7)
+        panel.set_xticks(range(len(classes)), classes, rotation=45, ha="right")
+        panel.set_yticks(range(len(classes)), classes)
+        panel.set(title=group.name.replace(", ", "\n", 1), xlabel="guess", ylabel="truth")
+    return Picture("confusion", "Confusion on the test frames, in % of each true class.", figure)
+
+
+@styled()
+def accuracy_by_snr(groups: list[Group]) -> Picture | None:
+    groups = [group for group in groups if len(group.first.result["accuracy_by_snr"]) > 1]
+    if not groups:
+        return None
+    figure, (axes,) = panels(1, 1, (5.5, 3.4))
+    for index, group in enumerate(groups[:MOST_LINES]):
+        by_level: dict[float, list[float]] = {}
+        for run in group.runs.values():
+            for point in run.result["accuracy_by_snr"]:
+                by_level.setdefault(point["snr_db"], []).append(point["accuracy"])
+        levels = sorted(by_level)
+        draw_band(axes, levels, [by_level[level] for level in levels], index, group.name)
+    axes.set(xlabel="SNR of the frame (dB)", ylabel="test accuracy (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend_below(figure, axes)
+    return Picture("accuracy-by-snr", "Accuracy by the SNR of the test frames.", figure)
+
+
+@styled()
+def constellations(group: Group) -> Picture | None:
+    run = group.first
+    samples = safetensors.numpy.load_file(run.path / formats.SAMPLES)
+    labels = sorted(map(int, samples))[:MOST_PANELS]
+    if not labels:
+        return None
+    images = render(np.stack([samples[str(label)] for label in labels]).view(np.complex64), "image")
+    figure, axes = panels(2 * len(labels), len(labels), (1.5, 1.6))
+    received = over_hop(images, run.settings, "uplink", 0)
+    for at, label in enumerate(labels):
+        show_constellation(axes[at], images[at], run.result["classes"][label])
+        show_constellation(axes[len(labels) + at], received[at])
+    axes[0].set_ylabel("before")
+    axes[len(labels)].set_ylabel("after")
+    caption = f"A frame of each class, and its image after the uplink ({describe_hop(run.settings.uplink)})."
+    return Picture("constellations", caption, figure)
+
+
+def pictures_of(groups: list[Group]) -> list[Picture]:
+    if not groups:
+        return []
+    drawn = [against_axis(groups), learning_curves(groups), confusion_matrices(groups)]
+    return [p for p in (*drawn, accuracy_by_snr(groups), constellations(groups[0])) if p]

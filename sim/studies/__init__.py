@@ -1,0 +1,1 @@
+"""Many runs as one study: comparisons, sweeps and the paper's reproduction."""

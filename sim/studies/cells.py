@@ -1,0 +1,93 @@
+"""From base settings and the keys to vary, to the cells of a study."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flower_amc.errors import InputError
+from flower_amc.settings import Section, Settings, setting
+from flower_amc.settings.sources import Flat, build, canonical, flatten, merge
+from sim.methods import complete, find_method
+from sim.runs.folder import slug
+
+MOST_CELLS = 10_000
+
+
+class SweepTable(Section):
+    """The [sweep] table of a study file."""
+
+    seeds: int = setting(1, "seeds a cell, counting up from `seed`", ge=1, le=MOST_CELLS)
+    over: dict[str, Any] = setting({}, "for each key, its values")
+    cases: dict[str, dict[str, Any]] = setting({}, "named sets of changes: one more axis")
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str  # of its folder
+    labels: dict[str, Any]  # what sets it apart
+    settings: Settings
+
+
+def shown(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def combinations(over: Mapping[str, Any]) -> list[Flat]:
+    axes = {key: v if isinstance(v, list | tuple) else [v] for key, v in flatten(over).items()}
+    for key, values in axes.items():
+        if not values or any(value in values[:at] for at, value in enumerate(values[:MOST_CELLS])):
+            raise InputError(f"'{key}' needs a list of different values.")
+    if math.prod(map(len, axes.values())) > MOST_CELLS:
+        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def plan(base: Flat, table: SweepTable) -> list[tuple[Flat, Flat]]:
+    """Each cell's labels and keys: every case, with every combination, with every seed."""
+    if table.seeds > 1 and "seed" in map(canonical, table.over):
+        raise InputError("Vary the seed with --seeds or with --over, not both.")
+    varied = combinations(table.over)
+    if len(varied) * table.seeds * max(1, len(table.cases)) > MOST_CELLS:
+        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+    planned = []
+    for (case, changes), values in itertools.product((table.cases or {"": {}}).items(), varied):
+        keys = merge(base, changes, values)
+        first = Settings.checked({"seed": keys.get("seed", 0)}).seed
+        labels = ({"case": case} if case else {}) | {k: shown(v) for k, v in values.items()}
+        planned += [(labels, keys | {"seed": first + n}) for n in range(table.seeds)]
+    return planned
+
+
+def _method_label(name: str, all_names: set[str]) -> str:
+    """A plug-in goes by its class's name, unless another has the same."""
+    short = name.rpartition(":")[2]
+    return short if sum(other.rpartition(":")[2] == short for other in all_names) == 1 else name
+
+
+def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[Cell]:
+    """Check every cell. A `strategy.` key goes to the methods that have it, and one must."""
+    given = [build(keys) for _, keys in planned]
+    takes = {name: find_method(name).option_keys() for name in {s.method for s in given}}
+    taken = {key for keys in takes.values() for key in keys}
+    several_seeds = len({settings.seed for settings in given}) > 1
+    cells: dict[str, Cell] = {}
+    for (varied, _), settings in zip(planned, given, strict=True):
+        own = {
+            k: v
+            for k, v in settings.strategy.items()
+            if k in takes[settings.method] or k not in taken
+        }
+        settings = complete(settings.model_copy(update={"strategy": own}), cores)
+        method = _method_label(settings.method, set(takes))
+        rest = {key: value for key, value in varied.items() if key not in ("method", "seed")}
+        parts = [
+            slug(method),
+            *(slug(v if k == "case" else f"{k}={slug(str(v))}") for k, v in rest.items()),
+        ]
+        name = "_".join(parts)[:100] + (f"_seed={settings.seed}" if several_seeds else "")
+        name += f"_{len(cells)}" if name.casefold() in cells else ""
+        labels = {"method": method, **rest, "seed": settings.seed}
+        cells[name.casefold()] = Cell(name, labels, settings)
+    return list(cells.values())

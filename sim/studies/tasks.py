@@ -1,0 +1,68 @@
+"""One cell's work, in this process or on a Ray worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from flower_amc import plugins
+from flower_amc.caches import drop_caches
+from flower_amc.data import Dataset, load_dataset
+from flower_amc.data.loading import dataset_key
+from flower_amc.errors import InputError
+from sim.engines.ray_session import RayOptions
+from sim.progress import Advance
+from sim.runs import formats
+from sim.runs.folder import RunFolder
+from sim.runs.job import prepare
+from sim.runs.launch import go_on_from, launch, saved_state
+from sim.runs.loop import Write
+from sim.studies.cells import Cell
+from sim.studies.folder import FAILURE, Study
+
+
+@dataclass(frozen=True)
+class Task:
+    cell: Cell
+    sources: dict[str, bytes]
+    saved: dict[str, Any] | None
+
+    def perform(
+        self, dataset: Dataset, engine: str, ray: RayOptions, write: Write, advance: Advance
+    ) -> None:
+        drop_caches()
+        plugins.hand_over(self.sources)
+        job = prepare(self.cell.settings, dataset)
+        go_on_from(job, self.saved)
+        launch(job, engine, ray, write, advance)
+
+
+def unfinished(study: Study) -> list[Cell]:
+    """The cells left to do, with those that share a data set next to each other."""
+    groups: dict[str, list[Cell]] = {}
+    for cell in study.cells:
+        if not study.folder(cell).has(formats.RESULT):
+            groups.setdefault(dataset_key(cell.settings), []).append(cell)
+    return [cell for group in groups.values() for cell in group]
+
+
+def record_failure(folder: RunFolder, reason: str) -> None:
+    folder.write(FAILURE, reason.encode(errors="replace"))
+
+
+def tasks(study: Study, loaded: dict[str, Dataset]) -> Iterator[tuple[Task, Dataset]]:
+    """Each unfinished cell with its data. `loaded` holds the one data set in use."""
+    cells = unfinished(study)
+    for cell in cells:
+        folder, key = study.folder(cell), dataset_key(cell.settings)
+        folder.path.mkdir(exist_ok=True)
+        folder.store(cell.settings)
+        (folder.path / FAILURE).unlink(missing_ok=True)
+        try:
+            if key not in loaded:
+                loaded.clear()
+                loaded[key] = load_dataset(cell.settings)
+            task = Task(cell, plugins.sources(cell.settings.plugin_names), saved_state(folder))
+        except InputError as error:
+            record_failure(folder, str(error))
+            continue
+        yield task, loaded[key]

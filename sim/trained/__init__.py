@@ -1,0 +1,1 @@
+"""Uses of a finished run's model: evaluate, classify, export, and measure its privacy."""
