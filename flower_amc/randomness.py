@@ -4,6 +4,7 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,15 +64,16 @@ def seed_torch(*key: object) -> None:
 @contextmanager
 def seeded_globals(*key: object) -> Iterator[None]:
     """Key the global generators, for code that uses them, and put them back afterwards."""
-    python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+    numpy_random: Any = np.random  # its stubs lack these two documented functions
+    python_state, numpy_generator = random.getstate(), numpy_random.get_bit_generator()
     torch_states = [(each, each.get_state()) for each in _torch_generators()]
     random.seed(_digest(key))
-    np.random.set_bit_generator(np.random.SFC64(_digest(key)))
+    numpy_random.set_bit_generator(np.random.SFC64(_digest(key)))
     seed_torch(*key)
     try:
         yield
     finally:
         random.setstate(python_state)
-        np.random.set_bit_generator(numpy_generator)
+        numpy_random.set_bit_generator(numpy_generator)
         for each, state in torch_states:
             each.set_state(state)

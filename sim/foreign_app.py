@@ -116,5 +116,5 @@ def run_app(
                 raise RunError(f"The ServerApp failed: {_placed(error, folder)}") from error
             if pool.errors:  # Flower's strategies carry on without a client that raised
                 raise RunError(
-                    f"{pool.errors} messages failed in the ClientApp. The first:\n{pool.first_error}"
+                    f"{pool.errors} messages failed on clients. The first:\n{pool.first_error}"
                 )

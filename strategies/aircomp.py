@@ -28,7 +28,8 @@ class AirComp(FedeAMC):
         return super().read_options(settings)
 
     def combine(self, replies: Iterable[dict[str, Any]]) -> Weights:
-        heard, total = 0.0, {}
+        heard = 0.0
+        total: Weights = {}
         for reply in replies:
             heard += reply["relative_size"] * reply["heard"]
             total = reply.get("upload", total)

@@ -14,7 +14,7 @@ class SplitFedClient(SplitClient):
 
 
 class SplitFedV2(SplitAMC):
-    """SplitFed V2: lower segments are averaged; one upper segment serves clients in random order."""
+    """SplitFed V2: lower segments are averaged; one upper segment serves them in random order."""
 
     client = SplitFedClient
     takes_turns = False

@@ -71,8 +71,8 @@ def read_dataset(data: DataSettings, seed: int) -> Dataset:
     for name, members in chosen.items():
         if len(members) < len(SHARES):
             raise InputError(
-                f"Class '{name}' has {len(members)} frames in {catalog.path}, and needs 3 to train, "
-                "validate and test. Leave it out with data.classes."
+                f"Class '{name}' has {len(members)} frames in {catalog.path}, and needs 3 to "
+                "train, validate and test. Leave it out with data.classes."
             )
     rows = np.sort(np.concatenate(list(chosen.values())))
     require_memory(

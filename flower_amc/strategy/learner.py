@@ -59,7 +59,7 @@ class Learner:
         return outputs.detach()
 
     def backward(self, gradient: torch.Tensor) -> torch.Tensor | None:
-        """Add to the parameters' gradients, given that at the outputs. Returns that at the inputs."""
+        """Carry the outputs' gradient back, adding to the parameters'. Returns the inputs'."""
         (inputs, outputs), self._graph = self._graph, []
         if outputs.requires_grad:
             outputs.backward(placed(gradient, self.device))

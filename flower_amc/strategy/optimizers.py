@@ -49,7 +49,7 @@ def update(
     tensors = list(moved.values())
     shared: dict = {"lr": lr, "weight_decay": settings.weight_decay, "maximize": False}
     if settings.optimizer == "adam":
-        moments = slots("mean"), slots("square"), [], slots("step")
+        moments: tuple[list, list, list, list] = slots("mean"), slots("square"), [], slots("step")
         shared |= {"amsgrad": False, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
         adam(tensors, gradients, *moments, foreach=True, **shared)
     else:

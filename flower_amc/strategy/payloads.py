@@ -82,7 +82,7 @@ def broadcast(value: torch.Tensor | Weights) -> Marked:
 
 
 def in_air(value: torch.Tensor | Weights) -> Marked:
-    """Summed in the air with the other replies. Each says if it was `heard`; the last has the sum."""
+    """Summed in the air. Each reply says if it was `heard`, and the last one has the sum."""
     return Marked(to_record(value), Mark.AIR_SUM)
 
 

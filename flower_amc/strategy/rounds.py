@@ -99,6 +99,6 @@ class Round:
             (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)
             if not self._scoring:
                 federation.trained.add(client)
-            heard = message.content.get(HEARD, {})
+            heard: Any = message.content.get(HEARD, {})
             known = {key: about[key] for key in ("client", "frames", "relative_size")}
             yield {**known, **heard, **unpack(message.content)}

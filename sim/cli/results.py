@@ -78,7 +78,8 @@ def classify(folder: Path, file: Path, assignments: tuple[str, ...]) -> Any:
         ):
             print(f"{index}\t{label}\t{confidence:.3f}")
     print(
-        f"Verdict: {result['verdict']} (mean probability {result['confidence']:.3f} over {len(result['labels']):,} frames)"
+        f"Verdict: {result['verdict']} "
+        f"(mean probability {result['confidence']:.3f} over {len(result['labels']):,} frames)"
     )
     return result
 

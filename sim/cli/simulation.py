@@ -95,8 +95,9 @@ def main(
     config, ray = _read_run_config(run_config), _read_backend_config(backend_config)
     if verbose:
         logger = logging.getLogger("flwr")
-        for part in (logger, *logger.handlers):
-            part.setLevel(logging.DEBUG)
+        logger.setLevel(logging.DEBUG)
+        for handler in logger.handlers:
+            handler.setLevel(logging.DEBUG)
     if app is None:
         _run_testbed(num_supernodes, config, ray)
     else:

@@ -29,7 +29,7 @@ def ray_kept_to_this_machine() -> Iterator[None]:
     Ray read the environment when it was imported, which may have been before we set it.
     """
     from ray._private import node, ray_constants
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()

@@ -34,7 +34,8 @@ def ray_session(options: RayOptions) -> Iterator[None]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
-    arguments = {"address": "local", "logging_level": logging.ERROR} | options.init_args
+    arguments: dict[str, Any] = {"address": "local", "logging_level": logging.ERROR}
+    arguments |= options.init_args
     with contextlib.ExitStack() as stack:
         local = arguments["address"] == "local"
         if local:

@@ -156,7 +156,8 @@ def constellations(group: Group) -> Picture | None:
         show_constellation(axes[len(labels) + at], received[at])
     axes[0].set_ylabel("before")
     axes[len(labels)].set_ylabel("after")
-    caption = f"A frame of each class, and its image after the uplink ({describe_hop(run.settings.uplink)})."
+    uplink = describe_hop(run.settings.uplink)
+    caption = f"A frame of each class, and its image after the uplink ({uplink})."
     return Picture("constellations", caption, figure)
 
 

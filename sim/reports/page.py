@@ -32,7 +32,8 @@ def save(folder: Path, tables: list[Table], pictures: list[Picture]) -> list[byt
 
 def write_report(study: Study, folder: Path) -> Path:
     groups = summary.groups_of(study)
-    tables, remarks, assumptions = summary.tables_of(study, groups), summary.remarks(groups), ()
+    tables, remarks = summary.tables_of(study, groups), summary.remarks(groups)
+    assumptions: tuple[str, ...] = ()
     if study.kind == "reproduce" and groups:
         from sim.reports.paper import paper_results
         from sim.studies.reproduce import assumptions_of

@@ -167,7 +167,8 @@ def remarks(groups: list[Group]) -> list[str]:
         if diverged := sum(result["diverged"] for result in results):
             seeds = f" in {diverged} of {len(results)} seeds" * (len(results) > 1)
             lines.append(
-                f"{group.name} diverged{seeds}: a loss or logit was not finite. Try a lower lr or less noise."
+                f"{group.name} diverged{seeds}: a loss or logit was not finite. "
+                "Try a lower lr or less noise."
             )
         elif all(map(_at_chance, results)) and noisy:
             hop = min(noisy, key=noisy.__getitem__)
@@ -181,7 +182,7 @@ def remarks(groups: list[Group]) -> list[str]:
             )
         elif all(map(_at_chance, results)):
             lines.append(
-                f"{group.name} is at chance on a clean link. Try more steps or frames, or another lr."
+                f"{group.name} is at chance on a clean link. Try more steps, or another lr."
             )
     return lines
 

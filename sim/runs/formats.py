@@ -41,7 +41,7 @@ def csv_bytes(rows: Sequence[Mapping[str, Any]]) -> bytes:
         return f"'{cell}" if is_text and _FORMULA.match(cell) else cell
 
     columns, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
-    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
     csv.writer(text).writerows([inert(cell) for cell in line] for line in lines)
     return text.getvalue().encode()
 

@@ -18,7 +18,7 @@ _MOST_FRAMES_A_BLOCK = 128
 
 
 def classify(run: Run, file: Path, reading: DataSettings) -> dict[str, Any]:
-    """A label and a confidence a frame, and as the verdict the class of highest mean probability."""
+    """A label and a confidence a frame, and as verdict the class of highest mean probability."""
     model, blueprint = load_model(run)
     catalog = open_catalog(
         file, reading.model_copy(update={"frame_length": blueprint.frame_length})

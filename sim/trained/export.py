@@ -19,9 +19,11 @@ def export(run: Run, folder: Path, segments: bool) -> list[Path]:
         raise InputError('Export needs the onnx extra: pip install ".[onnx]" in the project.')
     whole, blueprint = load_model(run)
     model, cut = (
-        whole.cpu().to(memory_format=torch.contiguous_format).eval(),
+        whole.cpu().eval(),
         run.settings.model.cut,
     )
+    for parameter in model.parameters():
+        parameter.data = parameter.data.contiguous()
     parts = {"model": (model, "frames", "logits")}
     if segments:
         parts = {

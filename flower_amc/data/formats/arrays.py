@@ -38,7 +38,7 @@ def _samples_of(arrays: Mapping[str, Any], data: DataSettings) -> Any:
         samples = next(iter(arrays.values())) if len(arrays) == 1 else _find(arrays, _FRAMES)
     if samples is None:
         raise InputError(
-            f"it has no array '{data.variable or 'X'}' of frames, only {', '.join(arrays) or 'nothing'}. "
+            f"it has no array '{data.variable or 'X'}' of frames, only {', '.join(arrays)}. "
             "Set data.variable to the one that holds them."
         )
     if samples.dtype.kind not in "iufc" and samples.dtype.names is None:
@@ -72,9 +72,10 @@ def _layout(samples: Any, counts: set[int], asked: str | None, frames_first: boo
     about = f"its frames are {samples.dtype} of shape {samples.shape}"
     about += f", with {' or '.join(map(str, counts))} labels" if counts else ""
     if not fitting:
+        usual = "complex (N, L), or real (N, 2, L) or (N, L, 2)"
         raise InputError(
-            f"{about}. Expected {f'data.layout={asked}' if asked else 'complex (N, L), or real (N, 2, L) or (N, L, 2)'}"
-            f", with L at least {_LEAST_SAMPLES} and a label for each of the N frames."
+            f"{about}. Expected {f'data.layout={asked}' if asked else usual}, "
+            f"with L at least {_LEAST_SAMPLES} and a label for each of the N frames."
         )
     if len(fitting) > 1:
         raise InputError(f"{about}, which is ambiguous. Set data.layout to {' or '.join(fitting)}.")
@@ -182,7 +183,7 @@ def catalog_of(
     frames, length = samples.shape[axes[0]], samples.shape[axes[1]]
     if data.frame_length not in (None, length):
         raise InputError(
-            f"its frames have {length} samples, but {data.frame_length} are needed (data.frame-length)."
+            f"its frames have {length} samples, but data.frame-length is {data.frame_length}."
         )
 
     def read(rows: np.ndarray) -> np.ndarray:

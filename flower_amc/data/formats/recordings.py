@@ -57,7 +57,7 @@ def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings
     if not usable:
         longest = max((stretch.stop - stretch.start for stretch in stretches), default=0)
         raise InputError(
-            f"its longest stretch has {longest} samples, but a frame has {length} (data.frame-length)."
+            f"its longest stretch has {longest} samples, but data.frame-length is {length}."
         )
     counts = np.array([(stretch.stop - stretch.start) // length for stretch in usable])
     if counts.sum() > MOST_FRAMES:

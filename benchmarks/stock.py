@@ -1,0 +1,114 @@
+"""The work as Flower's tutorials would write it, on its stock simulation engine."""
+
+import itertools
+import os
+import time
+
+import plain
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+from flwr.simulation import run_simulation
+
+client = ClientApp()
+
+
+def tensor(message, name):
+    return torch.from_numpy(message.content["tensors"][name].numpy())
+
+
+@client.query()
+def nothing(message, context):
+    return Message(RecordDict(), reply_to=message)
+
+
+@client.train()
+def train(message, context):
+    model = plain.resnet18(message.content["config"]["width"])
+    received = message.content["arrays"].to_torch_state_dict()
+    model.load_state_dict(plain.over(plain.at_40_db, received))
+    plain.step(model, torch.optim.SGD(model.parameters(), plain.LR))
+    arrays = ArrayRecord(plain.over(plain.uplink, model.state_dict()))
+    metrics = MetricRecord({"num-examples": plain.BATCH})
+    return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+
+
+def lower_segment(message, weights):
+    lower = plain.lower_segment(message.content["config"]["width"])
+    lower.load_state_dict(weights.to_torch_state_dict())
+    return lower
+
+
+@client.train("forward")
+def forward(message, context):
+    images, labels = plain.batch()
+    context.state["lower"] = message.content["lower"]
+    context.state["images"] = ArrayRecord({"images": Array(images)})
+    with torch.no_grad():
+        smashed = plain.uplink(lower_segment(message, context.state["lower"])(images))
+    tensors = ArrayRecord({"smashed": Array(smashed), "labels": Array(labels)})
+    return Message(RecordDict({"tensors": tensors}), reply_to=message)
+
+
+@client.train("backward")
+def backward(message, context):
+    lower = lower_segment(message, context.state.pop("lower"))
+    images = torch.from_numpy(context.state.pop("images")["images"].numpy())
+    lower(images).backward(plain.at_40_db(tensor(message, "gradient")))
+    torch.optim.SGD(lower.parameters(), plain.LR).step()
+    relayed = ArrayRecord(plain.over(plain.at_40_db, lower.state_dict()))
+    return Message(RecordDict({"lower": relayed}), reply_to=message)
+
+
+def split_rounds(grid, nodes, model, config):
+    lower, upper = ArrayRecord(model[0].state_dict()), model[1:]
+    optimizer = torch.optim.SGD(upper.parameters(), plain.LR)
+    for node in itertools.cycle(nodes):
+        content = RecordDict({"lower": lower, "config": config})
+        (reply,) = grid.send_and_receive([Message(content, node, "train.forward")])
+        smashed = tensor(reply, "smashed").requires_grad_()
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(upper(smashed), tensor(reply, "labels")).backward()
+        optimizer.step()
+        gradient = ArrayRecord({"gradient": Array(smashed.grad)})
+        content = RecordDict({"tensors": gradient, "config": config})
+        (reply,) = grid.send_and_receive([Message(content, node, "train.backward")])
+        lower = reply.content["lower"]
+        yield
+
+
+def fedavg_rounds(grid, nodes, model, config):
+    strategy, arrays = FedAvg(fraction_evaluate=0), ArrayRecord(model.state_dict())
+    for number in itertools.count(1):
+        replies = grid.send_and_receive(strategy.configure_train(number, arrays, config, grid))
+        assert not any(reply.has_error() for reply in replies)
+        arrays, _ = strategy.aggregate_train(number, replies)
+        yield
+
+
+def empty_rounds(grid, nodes, *_):
+    while True:
+        replies = grid.send_and_receive([Message(RecordDict(), node, "query") for node in nodes])
+        assert sum(reply.has_content() for reply in replies) == len(nodes)
+        yield
+
+
+def measure(work, client_cpus):
+    server, result = ServerApp(), []
+
+    @server.main()
+    def main(grid, context):
+        while len(nodes := list(grid.get_node_ids())) < work.clients:
+            time.sleep(0.1)
+        play = {"split": split_rounds, "fedavg": fedavg_rounds, "empty": empty_rounds}[work.method]
+        rounds = play(grid, nodes, plain.resnet18(work.width), ConfigRecord({"width": work.width}))
+        if work.method == "split":  # so that every actor has started before the timing
+            for _ in range(os.cpu_count()):
+                next(rounds)
+        result.append(plain.seconds_per_round(lambda: next(rounds), work.rounds))
+
+    resources = {"client_resources": {"num_cpus": client_cpus, "num_gpus": 0}}
+    run_simulation(server, client, work.clients, backend_config=resources)
+    return result[0]

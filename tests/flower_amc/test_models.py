@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import conv2d
+
+from flower_amc.errors import InputError
+from flower_amc.metrics.latency import measure
+from flower_amc.models import Blueprint
+from flower_amc.models.blueprint import MODELS
+from flower_amc.models.small_maps import Conv3x3
+from flower_amc.settings.sources import build
+from flower_amc.strategy import Learner
+from flower_amc.strategy.optimizers import rate_factor
+
+
+def blueprint(changes, classes=3, length=128):
+    return Blueprint(build(changes), tuple(map(str, range(classes))), length)
+
+
+def test_resnet18_has_the_standard_size_and_the_papers_payloads():
+    plan = blueprint({"model.width": 64}, 1000)
+    two_more_input_channels = 2 * 64 * 49
+    assert sum(p.numel() for p in plan.build().parameters()) + two_more_input_channels == 11_689_512
+    cuts = measure(blueprint({"model.width": 64})).cuts
+    assert cuts[1].smashed_values == 16_384
+    assert [cuts[n].client_share for n in (1, 2)] == pytest.approx([0.28, 0.52], abs=0.01)
+
+
+def test_pet_cgdnn_has_its_published_size():
+    model = blueprint({"model.name": "pet-cgdnn"}, 11).build()
+    assert sum(p.numel() for p in model.parameters()) == 71_871
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 1), (2, 1), (3, 2), (4, 2)])
+def test_tap_products_equal_the_convolution_forward_and_back(size, stride):
+    layer = Conv3x3(5, 256, stride).double()
+    maps = torch.randn(3, 5, size, size, dtype=torch.double, requires_grad=True)
+    ours, theirs = layer(maps), conv2d(maps, layer.weight, None, stride, 1)
+    assert "TapProducts" in ours.grad_fn.name()
+    torch.testing.assert_close(ours, theirs)
+    gradient, inputs = torch.randn_like(theirs), (maps, layer.weight)
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, gradient) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_model_trains_split(train, name, precision):
+    run = train(changes={"model.name": name}, precision=precision)
+    assert 0 < run.history[-1]["loss"] < 5
+
+
+@pytest.mark.parametrize("name", ["resnet18", "cnn1d"])
+def test_a_segment_computes_on_its_device_whatever_arrives(name):
+    plan = blueprint({"model.name": name, "momentum": 0.5})
+    vars(plan)["device"] = torch.device("meta")  # mixing it with the CPU raises, as a GPU does
+    lower = Learner(plan, slice(1))
+    smashed = lower.forward(torch.zeros(2, *plan.input_shape))
+    lower.backward(torch.zeros(smashed.shape))
+    lower.step(0)
+    assert all(
+        t.is_meta for t in (smashed, *lower.weights().values(), *lower.optimizer_state.values())
+    )
+
+
+def test_deepset_ignores_order_and_its_invariant_form_ignores_rotation():
+    frames = torch.randn(4, 2, 128)
+    turned = torch.tensor([[np.cos(1), -np.sin(1)], [np.sin(1), np.cos(1)]]).float() @ frames
+    invariant, plain = (
+        blueprint({"model.name": n}).build().eval() for n in ("deepset-invariant", "deepset")
+    )
+    torch.testing.assert_close(invariant(frames), invariant(turned))
+    torch.testing.assert_close(plain(frames), plain(frames[..., torch.randperm(128)]))
+    assert not torch.allclose(plain(frames), plain(turned))
+
+
+def test_schedules_follow_torchs():
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
+    theirs = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, 1000)
+    for step in range(999):
+        assert rate_factor("one-cycle", step / 1000) == pytest.approx(
+            theirs.get_last_lr()[0], abs=0.01
+        )
+        optimizer.step()
+        theirs.step()
+    assert [rate_factor("cosine", at) for at in (0, 0.5, 1)] == pytest.approx([1, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.cut": 5}, "1 to 4"),
+        ({"model.name": "resnet"}, "Did you mean 'resnet18'"),
+        ({"data.view": "iq"}, "needs data.view=image"),
+        ({"model.width": 4096}, "GB of memory"),
+        ({"batch-size": 10**6}, "GB of memory"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        blueprint(changes).check()

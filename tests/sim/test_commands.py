@@ -1,0 +1,104 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run --set uplink.snr=3", "uplink.snr-db"),
+        ("run --set lr", "KEY=VALUE"),
+        ("run --clients 0", "'clients'"),
+        ("run --clients 99 --set data.frames-per-class=9", "more clients"),
+        ("run qiuck", "Did you mean 'quick'"),
+        ("run --method fedavgg", "Did you mean 'fedavg'"),
+        ("run --set data.source=absent.npz", "does not exist"),
+        ("run --set link.kind=analogue", "Did you mean 'analog'"),
+        ("run --method aircomp --set link.kind=digital", "cannot be digital"),
+        ("run --method flwr.serverapp.strategy:FedAdam --set strategy.etta=1", "'eta'"),
+        ("run --set data.frames-per-class=9 --out /proc/none", "output folder"),
+        ("compare --set model.cut=9 --set data.frames-per-class=9", "1 to 4"),
+        ("sweep --over lr=0.1,0.1", "different values"),
+        ("sweep --over lr=0.1,-1", "'lr'"),
+        ("resume .", "no run folder"),
+        ("report absent", "no run folder"),
+        ("latency --ratio fast", "10:1"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_before_anything_starts(
+    cli, monkeypatch, words, message
+):
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray was started"))
+    done = cli(*words.split())
+    assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+    assert not list(Path().iterdir())
+
+
+def test_compare_shows_the_table_the_hops_the_remarks_and_a_picture(cli, tiny_file):
+    done = cli("compare", tiny_file, "--engine", "inline", "--out", "ç d")
+    for part in (
+        "ceiling",
+        "analog -10 dB, paper power",
+        "Held equal",
+        "fedavg is at chance: its tensors arrived at",
+    ):
+        assert part in done.stdout
+    assert Path("ç d/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_json_is_all_that_is_printed_even_for_a_diverged_run(cli, tiny_file):
+    done = cli("run", tiny_file, "--engine", "inline", "--set", "lr=1e30", "--json")
+    assert (done.exit_code, json.loads(done.stdout, parse_constant=pytest.fail)["diverged"]) == (
+        0,
+        True,
+    )
+    assert len(json.loads(cli("methods", "--json").stdout)) == 10
+
+
+def test_help_imports_nothing_slow(shell):
+    script = "import sys, sim.cli.main, sim.cli.simulation; print(*sys.modules)"
+    assert not {"torch", "numpy", "flwr", "ray", "pydantic"} & set(
+        shell("python", "-c", script).stdout.split()
+    )
+
+
+def test_flower_simulation_runs_the_testbed_with_a_plugin_named_like_our_package(
+    shell, tiny_file, tmp_path, train, weights
+):
+    (tmp_path / "sim.py").write_text("raise SystemExit")
+    (tmp_path / "strategies.py").write_text(
+        "from strategies.fedavg import *\nclass M(FedeAMC): pass"
+    )
+    config = f'settings="{tiny_file}" method="strategies.py:M" out="o" uplink.snr-db=20'
+    shell(
+        "flower-simulation",
+        "--num-supernodes",
+        3,
+        "--run-config",
+        config,
+        "--backend-config",
+        '{"client-resources": {"num-cpus": 1}}',
+    )
+    expected = weights(train("fedavg", {"uplink.snr-db": 20}, clients=3))
+    torch.testing.assert_close(weights(tmp_path / "o"), expected, rtol=0, atol=0)
+
+
+def test_flower_simulation_runs_a_foreign_app_over_the_link_and_reports_its_failure(
+    shell, root, tmp_path
+):
+    app = shutil.copytree(root / "examples/foreign_app", tmp_path / "app")
+    source = (app / "mean_finder.py").read_text()
+    assert source.count("# link") < 6
+    (app / "sim.py").write_text("OWN = 1")
+    (app / "mean_finder.py").write_text(f"from sim import OWN\n{source}")
+    words = "flower-simulation", "--app", app, "--num-supernodes", 4, "--run-config"
+    assert shell(*words, "rounds=2").stdout.split() in (
+        ["mean", f"{mean}", "uplink", "8000", "values"] for mean in (1.12, 1.13)
+    )
+    assert "Did you mean 'rounds'" in shell(*words, "round=2", expect=2).stderr
+    (app / "mean_finder.py").write_text(source.replace("/ 2", "/ absent"))
+    assert "NameError" in shell(*words, "rounds=1", expect=1).stderr

@@ -1,0 +1,163 @@
+import os
+import pickle
+import socket
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from sim.engines import private_names, wire
+from sim.engines.grid import EventGrid
+from sim.engines.host import Simulation
+from sim.engines.ray_session import RayOptions, ray_session
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
+DIES_ONCE = """import os
+from strategies.split import *
+class Dying(SplitClient):
+    def backward(self, step, gradient):
+        if self.round == 2 and not os.path.exists(MARK):
+            open(MARK, "w").close()
+            os._exit(9)
+        return super().backward(step, gradient)
+class M(SplitAMC):
+    client = Dying
+"""
+
+
+def assert_identical(a, b):
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", ["split", "fedavg", "central"])
+def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method):
+    ours, stock = (train(method, NOISY, engine, rounds=2) for engine in ("inline", "flower"))
+    assert_identical(weights(ours), weights(stock))
+    assert ours.result["link"] == stock.result["link"]
+
+
+def counting_app():
+    app = ClientApp()
+
+    @app.query()
+    def count(message, context):
+        state = context.state.setdefault("state", ConfigRecord({"seen": []}))
+        state["seen"] = [*state["seen"], message.content["in"]["number"]]
+        time.sleep(message.content["in"].get("sleep", 0))
+        return Message(RecordDict({"out": state}), reply_to=message)
+
+    return app
+
+
+class TestOnOneRaySession:
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def session(cls):
+        with ray_session(RayOptions({"num_cpus": 2})):
+            yield
+
+    @pytest.mark.parametrize("method", ["split", "fedavg", "central", "local"])
+    def test_ray_gives_the_inline_engines_bits(self, train, weights, method):
+        here, there = (
+            train(method, NOISY, engine, optimizer="adam") for engine in ("inline", "ray")
+        )
+        assert_identical(weights(here), weights(there))
+        assert here.result["link"] == there.result["link"]
+
+    def test_a_users_model_with_dropout_and_link_agree_too(self, train, weights, root):
+        file = root / "examples/own_model_and_link.py"
+        keys = {"model.name": f"{file}:small_cnn", "uplink.kind": f"{file}:Rician", "model.cut": 2}
+        assert_identical(*(weights(train("split", keys, engine)) for engine in ("inline", "ray")))
+
+    def test_a_killed_worker_is_replaced_and_its_message_redone(self, train, weights, tmp_path):
+        (tmp_path / "m.py").write_text(f"MARK = {str(tmp_path / 'died')!r}\n{DIES_ONCE}")
+        run = train(f"{tmp_path}/m.py:M", engine="ray", momentum=0.9)
+        assert (tmp_path / "died").exists()
+        assert_identical(weights(run), weights(train(momentum=0.9)))
+
+    def test_each_node_gets_its_messages_in_order_and_keeps_its_state(self):
+        import ray
+
+        from sim.engines.ray_pool import RayPool
+
+        ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        simulation = Simulation(counting_app, 40, {})
+        with RayPool(simulation, 2, 1, 0) as pool:
+            grid = EventGrid(pool, simulation)
+            nodes = np.random.default_rng(0).choice(grid.get_node_ids(), 1500).tolist()
+
+            def message(node, **content):
+                return Message(RecordDict({"in": ConfigRecord(content)}), node, "query")
+
+            replies = grid.stream(message(node, number=n) for n, node in enumerate(nodes))
+            for number, reply in enumerate(replies):
+                expected = [
+                    n for n, node in enumerate(nodes[: number + 1]) if node == nodes[number]
+                ]
+                assert reply.content["out"]["seen"] == expected
+            assert number == 1499
+            assert grid.send_and_receive([message(nodes[0], number=0, sleep=30)], timeout=0.1) == []
+
+    def test_ray_wants_a_token_and_starts_no_dashboard(self):
+        started = psutil.Process().children(recursive=True)
+        (gcs,) = [p for p in started if p.name() == "gcs_server"]
+        assert gcs.environ()["RAY_AUTH_MODE"] == "token"
+        assert len(gcs.environ()["RAY_AUTH_TOKEN"]) == 64
+        assert not [
+            p for p in started if p.status() != "zombie" and "dashboard.py" in " ".join(p.cmdline())
+        ]
+        listening = [
+            c.laddr.ip for p in started for c in p.net_connections() if c.status == "LISTEN"
+        ]
+        assert listening
+        assert {ip.removeprefix("::ffff:") for ip in listening} <= {"127.0.0.1", "::1"}
+
+
+def test_by_default_nothing_is_asked_of_the_outside(shell, tiny_file, tmp_path, monkeypatch):
+    """Every Python process of a run logs the hosts that it looks up or connects to."""
+    for name in [name for name in os.environ if name.startswith(("FLWR_", "RAY_"))]:
+        monkeypatch.delenv(name)
+    (tmp_path / "spy").mkdir()
+    (tmp_path / "spy/sitecustomize.py").write_text(
+        "import sys\n"
+        "def spy(event, args):\n"
+        "    if event in ('socket.getaddrinfo', 'socket.connect', 'urllib.Request'):\n"
+        "        to = args[1] if event == 'socket.connect' else args[:1]\n"
+        f"        print(to[0] if isinstance(to, tuple) else '', file=open({str(tmp_path / 'hosts')!r}, 'a'))\n"
+        "sys.addaudithook(spy)\n"
+        "import socket; socket.getaddrinfo('localhost', 1)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "spy"))
+    for name in ("sim.py", "strategies.py"):
+        (tmp_path / name).write_text("raise SystemExit('a file of the user was imported')")
+    shell("flower-amc", "run", tiny_file, "--engine", "flower", "--rounds", 1)
+    hosts = (tmp_path / "hosts").read_text().split()
+    assert hosts.count("localhost") >= 3
+    assert set(hosts) <= {"localhost", "127.0.0.1", "::1", "None", socket.gethostname()}
+
+
+def test_the_inline_engine_never_imports_ray(shell, tiny_file):
+    script = f"import sim, sys; sim.run({str(tiny_file)!r}, engine='inline'); print('ray' in sys.modules)"
+    assert shell("python", "-c", script).stdout.strip() == "False"
+
+
+def test_the_private_names_that_we_use_have_not_moved():
+    from ray._private import node, ray_constants
+
+    private_names.become_part_of(7)
+    message = Message(RecordDict({"a": ArrayRecord([np.ones(99_999)])}), 5, "train")
+    private_names.set_message_id(message, "abc")
+    assert (message.metadata.run_id, message.metadata.message_id) == (7, "abc")
+    assert message.content.object_id  # after which Flower's own records cannot be pickled
+    metadata, content, error = wire.to_wire(message)
+    copy = wire.from_wire(pickle.loads(pickle.dumps((metadata, wire.for_ray(content), error), 5)))
+    assert (copy.metadata, copy.content) == (message.metadata, message.content)
+    assert callable(node.Node.start_api_server)
+    assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)

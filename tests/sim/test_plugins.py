@@ -1,0 +1,107 @@
+import importlib.metadata
+
+import flwr.serverapp.strategy as flower
+import pytest
+import torch
+
+from flower_amc.errors import InputError, RunError
+from sim import methods
+
+NEEDS = {
+    "Bulyan": {"strategy.num-malicious-nodes": 1, "clients": 7},
+    "FedAvgM": {"strategy.server-momentum": 0.9},
+    "FedProx": {"strategy.proximal-mu": 0.1},
+}
+ADAPTIVE = {"strategy.noise-multiplier": 0.01, "strategy.clipped-count-stddev": 1.0}
+FIXED = {"strategy.noise-multiplier": 0.01, "strategy.clipping-norm": 0.01}
+FOR_NETWORKS = [
+    name for name in flower.__all__ if name not in ("Result", "Strategy") and "Xgb" not in name
+]
+
+
+@pytest.mark.parametrize("name", FOR_NETWORKS)
+def test_each_of_flowers_strategies_trains_and_repeats(train, weights, name):
+    keys = {"link.kind": "ideal", "model.name": "deepset", "clients": 4}
+    keys |= ADAPTIVE if "Adaptive" in name else FIXED if "Fixed" in name else NEEDS.get(name, {})
+    once, again, shorter = (
+        weights(train(f"flwr.serverapp.strategy:{name}", keys, rounds=n)) for n in (3, 3, 1)
+    )
+    torch.testing.assert_close(once, again, rtol=0, atol=0)
+    assert not torch.equal(once["1.0.weight"], shorter["1.0.weight"])
+    assert all(t.dtype == torch.float32 and t.isfinite().all() for t in once.values())
+    assert all((t >= 0).all() for key, t in once.items() if "running_var" in key)
+
+
+def test_client_side_clipping_equals_flowers_server_side(train, weights):
+    keys = {"link.kind": "ideal", "strategy.noise-multiplier": 0, "strategy.clipping-norm": 0.01}
+    sides = (
+        f"flwr.serverapp.strategy:DifferentialPrivacy{side}SideFixedClipping"
+        for side in ("Client", "Server")
+    )
+    torch.testing.assert_close(*(weights(train(name, keys, rounds=1)) for name in sides))
+
+
+def test_a_users_flower_subclass_gets_its_arguments_and_its_sampling(train, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from flwr.serverapp.strategy import FedAvg\n"
+        "class Mine(FedAvg):\n"
+        "    def __init__(self, half=False, **rest):\n"
+        "        super().__init__(fraction_train=0.5 if half else 1, arrayrecord_key='w', **rest)\n"
+    )
+    run = train(f"{tmp_path}/mine.py:Mine", {"strategy.half": True}, clients=4, rounds=1)
+    assert run.result["clients_trained"] == 2
+
+
+@pytest.mark.parametrize(
+    "reference", ["sign_majority.py:SignMajority", "sparse_split.py:SparseSplit"]
+)
+def test_the_example_methods_are_short_and_learn(train, root, reference):
+    assert len((root / "examples" / reference.split(":")[0]).read_text().splitlines()) < 50
+    keys = {"link.kind": "ideal", "data.classes": "BPSK,16QAM", "model.name": "deepset", "lr": 0.05}
+    assert train(f"{root}/examples/{reference}", keys, rounds=80, recalibrate=True).accuracy > 85
+
+
+def test_the_sparse_example_that_keeps_everything_is_split(train, weights, root):
+    sparse = train(f"{root}/examples/sparse_split.py:SparseSplit", {"strategy.keep": 1})
+    torch.testing.assert_close(weights(sparse), weights(train()))
+
+
+def test_an_entry_point_names_a_method(train, monkeypatch):
+    point = importlib.metadata.EntryPoint("mine", "strategies.local:Local", methods.ENTRY_POINTS)
+    monkeypatch.setattr(methods, "entry_points", lambda group: [point] * (group == point.group))
+    assert train("mine").result["personal"]
+
+
+BROKEN_CLIENT = """from strategies.fedavg import *
+class C(FedAvgClient):
+    def prepare(self, upload):
+        return 1 / self.index and upload
+class M(FedeAMC):
+    client = C
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "kind", "message"),
+    [
+        ("\nimport absent", InputError, "m.py, line 2: ModuleNotFoundError"),
+        ("\n\nclass M(:", InputError, "m.py, line 3: SyntaxError"),
+        ("\nclass M: pass", InputError, "m.py, line 2: M is no strategy"),
+        ("class Mm: pass", InputError, "defines no 'M'"),
+        (
+            "from flower_amc.strategy import *\nclass M(Method): pass",
+            InputError,
+            "must define play_round",
+        ),
+        (BROKEN_CLIENT, RunError, r"Client 0 failed: .*m.py, line 4: ZeroDivisionError"),
+        (
+            "from strategies.fedavg import *\nclass M(FedeAMC):\n  combine = lambda s, r: {}[1]",
+            RunError,
+            "m.py, line 3: KeyError",
+        ),
+    ],
+)
+def test_a_faulty_plugin_is_traced_to_its_own_line(train, tmp_path, source, kind, message):
+    (tmp_path / "m.py").write_text(source)
+    with pytest.raises(kind, match=message):
+        train(f"{tmp_path}/m.py:M")

@@ -1,0 +1,134 @@
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import sim
+from flower_amc.errors import InputError, RunError
+from sim.runs import folder, formats
+from strategies import BUILT_IN
+
+HARD = {"checkpoint-seconds": 0, "eval-every": 2, "rounds": 5, "clients": 3, "dropout": 0.3}
+HARD |= {
+    "optimizer": "adam",
+    "lr-schedule": "cosine",
+    "uplink.snr-db": 20,
+    "uplink.fading": "rayleigh",
+}
+
+
+def assert_same_run(a, b):
+    for name in (formats.MODEL, formats.HISTORY):
+        assert (a.path / name).read_bytes() == (b.path / name).read_bytes()
+    assert a.result | {"seconds_per_round": 0} == b.result | {"seconds_per_round": 0}
+
+
+@pytest.fixture
+def stopped(train, tmp_path, monkeypatch):
+    """Train until the disk is full, after three rounds."""
+
+    def stopped(method, changes=HARD):
+        before, fsync, calls = set(tmp_path.glob("run*")), os.fsync, iter(range(99))
+
+        def full(descriptor):
+            if next(calls) >= (8 if method in BUILT_IN or "flwr" in method else 2):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            fsync(descriptor)
+
+        with monkeypatch.context() as patch, pytest.raises(RunError, match="No space left"):
+            patch.setattr(os, "fsync", full)
+            train(method, changes)
+        (path,) = set(tmp_path.glob("run*")) - before
+        assert not list(path.glob(".*partial"))
+        return path
+
+    return stopped
+
+
+@pytest.mark.parametrize("method", [*BUILT_IN, "flwr.serverapp.strategy:FedAdam"])
+def test_a_run_stopped_by_a_full_disk_ends_as_if_never_stopped(train, stopped, method):
+    from sim.runs.checkpoint import load
+
+    path = stopped(method)
+    assert load(path / formats.CHECKPOINT)["state"]["position"]["round"] == 3
+    assert_same_run(sim.resume(path, engine="inline", progress=False), train(method, HARD))
+
+
+def test_a_plugin_that_does_not_give_its_state_is_refused(stopped, tmp_path):
+    (tmp_path / "m.py").write_text("from strategies.fedavg import *\nclass M(FedeAMC): pass")
+    with pytest.raises(InputError, match="M does not give its state"):
+        sim.resume(stopped(f"{tmp_path}/m.py:M"), engine="inline")
+
+
+def test_a_run_whose_settings_were_edited_is_refused(stopped):
+    path = stopped("split") / formats.SETTINGS
+    path.write_text(path.read_text().replace("lr = 0.004", "lr = 0.1"))
+    with pytest.raises(InputError, match="the settings changed"):
+        sim.resume(path.parent, engine="inline")
+
+
+def test_a_run_is_never_overwritten_and_has_one_writer(train):
+    run = train()
+    with pytest.raises(InputError, match="never overwritten"):
+        sim.run(run.settings, out=run.path, engine="inline")
+    with folder.claimed(run.path, new=False), pytest.raises(InputError, match="Another process"):
+        sim.resume(run.path)
+
+
+def test_stored_settings_repeat_the_run(train, tmp_path):
+    run = train("fedprox", rounds=None, steps=10)
+    again = sim.run(run.path / formats.SETTINGS, out=tmp_path / "é again", engine="inline")
+    assert_same_run(run, again)
+
+
+@pytest.mark.xdist_group("ray")
+def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
+    shell, tiny_file, tmp_path, train
+):
+    keys = {"rounds": 150, "checkpoint-seconds": 0.05, "model.name": "deepset", "optimizer": "adam"}
+    first = ["sweep", tiny_file, "--over", "method=split,fedavg,local", "--out", "s"]
+    first += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+    rng = random.Random(0)
+    for words, stop in ((first, signal.SIGKILL), (["resume", "s"], signal.SIGINT)):
+        began = time.time()
+        driver = subprocess.Popen(
+            ["flower-amc", *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        )
+        while not any(p.stat().st_mtime > began for p in tmp_path.glob("s/*/history.csv")):
+            assert driver.poll() is None, driver.stderr.read()
+            time.sleep(0.02)
+        started = psutil.Process(driver.pid).children(recursive=True)
+        time.sleep(rng.uniform(0, 0.2))
+        driver.send_signal(stop)
+        assert "Traceback" not in driver.communicate(timeout=60)[1]
+        assert driver.returncode == (130 if stop == signal.SIGINT else -9)
+        assert [p for p in psutil.wait_procs(started, 20)[1] if p.status() != "zombie"] == []
+    study = sim.resume(tmp_path / "s", engine="inline", progress=False)
+    for method, run in study.runs.items():
+        assert_same_run(run, train(method, keys))
+    written = [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")]
+    sim.resume(tmp_path / "s", progress=False)
+    assert [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")] == written
+
+
+def test_stored_folders_of_format_1_still_report_classify_and_resume(cli, root, tmp_path):
+    import numpy as np
+
+    shutil.copytree(root / "tests/format-1", tmp_path / "old")
+    finished = sim.open_run(tmp_path / "old/finished")
+    assert cli("report", finished.path).exit_code == 0
+    rng = np.random.default_rng(0)
+    (rng.choice([-1, 1], 1280) + 0.2 * rng.normal(size=2560).view(complex)).astype("c8").tofile(
+        "a.cf32"
+    )
+    assert "Verdict: BPSK" in cli("classify", finished.path, "a.cf32").stdout
+    resumed = sim.resume(tmp_path / "old/stopped", engine="inline", progress=False)
+    assert resumed.result["link"]["uplink"]["values"] == finished.result["link"]["uplink"]["values"]
+    assert resumed.history[0] == finished.history[0]
+    assert resumed.history[-1]["loss"] == pytest.approx(finished.history[-1]["loss"], rel=0.01)

@@ -1,0 +1,144 @@
+import csv
+import json
+import shutil
+import subprocess
+
+import pytest
+from scipy import stats
+
+import sim
+from flower_amc.errors import InputError
+from sim.reports import summary
+from sim.reports.table import Table
+from sim.studies import study as studies
+
+HOSTILE = ["=cmd|1", "<script>x</script>", r"a_b & $\bad{ 5% [é~]"]
+
+
+@pytest.fixture
+def sweep(tiny, tmp_path):
+    def sweep(over, seeds=None, **keys):
+        return sim.sweep(
+            "quick",
+            tiny | keys,
+            over=over,
+            seeds=seeds,
+            engine="inline",
+            out=tmp_path / "s",
+            progress=False,
+        )
+
+    return sweep
+
+
+def test_failed_and_diverged_cells_are_recorded_and_the_rest_go_on(sweep):
+    study = sweep({"lr": [1e30, 0.01], "clients": [2, 999]})
+    rows = list(csv.DictReader((study.path / "results.csv").read_text().splitlines()))
+    assert [row["status"] for row in rows] == ["diverged", "failed", "done", "failed"]
+    assert float(rows[0]["accuracy"]) == pytest.approx(100 / 3)
+    assert "more clients" in rows[1]["error"]
+    assert "diverged" in summary.remarks(summary.groups_of(study))[0]
+
+
+def test_differences_are_paired_by_seed(sweep):
+    study = sweep({"method": ["split", "central"]}, seeds=3, rounds=8)
+    a, b = (
+        [row["accuracy"] for row in study.rows if row["method"] == m] for m in ("split", "central")
+    )
+    low, high = stats.ttest_rel(a, b).confidence_interval()
+    (row,) = summary.difference_table(summary.groups_of(study)).rows
+    assert row[1] == f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
+
+
+def test_a_strategy_key_goes_to_the_methods_that_have_it(sweep):
+    with pytest.raises(InputError, match=r"Unknown setting 'strategy\.nu'"):
+        sweep({"method": ["split", "fedprox"]}, **{"strategy.nu": 1})
+    study = sweep({"method": ["split", "fedprox"]}, **{"strategy.mu": 1})
+    assert [cell.settings.strategy.get("mu") for cell in study.cells] == [None, 1]
+
+
+def test_every_study_file_in_examples_plans_its_cells(root, monkeypatch):
+    monkeypatch.setattr(studies, "start", lambda kind, cells, *_: cells)
+    counts = {path.stem: len(sim.sweep(path)) for path in (root / "examples").glob("*.toml")}
+    assert (counts["clients"], counts["privacy"], counts["paper_model"]) == (48, 18, 6)
+
+
+def test_the_ceiling_study_measures_the_presets_as_shipped(root, monkeypatch):
+    monkeypatch.setattr(studies, "start", lambda kind, cells, *_: cells)
+    cells = {
+        cell.labels["case"]: cell.settings
+        for cell in sim.sweep(root / "examples/ceiling.toml", seeds=1, over={"data.snr-db": [10]})
+    }
+    for preset in ("lean", "robust"):
+        (shipped,) = sim.sweep(preset, {"data.test-frames": 30000, "eval-every": 500})
+        assert cells[preset].model_dump(exclude={"threads"}) == shipped.settings.model_dump(
+            exclude={"threads"}
+        )
+
+
+def test_reproduce_makes_every_table_and_figure(cli):
+    keys = [
+        "steps=2",
+        "batch-size=4",
+        "model.width=1",
+        "data.frames-per-class=5",
+        "data.frame-length=32",
+    ]
+    done = cli("reproduce", "--engine", "inline", "--out", "r", *(f"--set={key}" for key in keys))
+    assert done.exit_code == 0, done.output
+    assert "runs: about" in done.stderr
+    report = sim.resume("r").path / "report"
+    rows = list(csv.reader((report / "table2.csv").read_text().splitlines()))
+    assert (len(rows), rows[1][2][-6:], rows[12][5][-6:]) == (13, "(81.2)", "(93.4)")
+    assert len(list(report.glob("fig[345]*.pdf"))) == 3
+    assert "failed" not in (report / "report.html").read_text()
+
+
+def test_latency_payloads_agree_with_a_runs_ledger(cli, train, tiny_file):
+    rows = json.loads(cli("latency", tiny_file, "--ratio", "0:1", "--json").stdout)["rows"]
+    training = {row["scheme"]: row for row in rows if row["phase"] == "training"}
+    for scheme, method in (("split, cut 1", "split"), ("fedavg", "fedavg"), ("central", "central")):
+        link = train(
+            method, {"link.kind": "digital", "link.snr-db": 10, "link.side-bits": 1}
+        ).result["link"]
+        assert [training[scheme][f"{hop}_values"] for hop in ("uplink", "downlink")] == [
+            link[hop]["values"] for hop in ("uplink", "downlink")
+        ]
+        seconds = link["uplink"]["seconds"] + link["downlink"]["seconds"] / 10
+        assert training[scheme]["latency_s"] == pytest.approx([seconds], rel=1e-3)
+
+
+def test_users_text_stays_text_in_a_report(cli, tiny, tmp_path):
+    import numpy as np
+
+    np.savez(
+        tmp_path / "a.npz",
+        X=np.random.default_rng(0).normal(size=(30, 2, 128)),
+        y=HOSTILE * 10,
+        snr=[0, 4] * 15,
+    )
+    cases = "\n".join(f"[sweep.cases.'{name}']" for name in HOSTILE)
+    (tmp_path / "a.toml").write_text(f'data.source = "a.npz"\n{cases}')
+    study = sim.sweep(
+        tmp_path / "a.toml", tiny, engine="inline", out=tmp_path / "<i>", progress=False
+    )
+    assert cli("report", study.path).exit_code == 0
+    page = (study.path / "report/report.html").read_text()
+    assert "<script>" not in page
+    assert "<i>" not in page
+    assert page.count("data:image/png") == 4
+    for name in ("results.csv", "report/accuracy.csv"):
+        assert ",'=cmd|1," in (study.path / name).read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_a_latex_table_compiles_whatever_its_text(tmp_path):
+    table = Table(
+        "t", "t", ["a ± λ", "b"], [[name, "−1.0"] for name in [*HOSTILE, "[x]", "*", "調"]]
+    )
+    document = rf"\documentclass{{article}}\begin{{document}}{table.latex()}\end{{document}}"
+    (tmp_path / "a.tex").write_text(document)
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert (tmp_path / "a.pdf").exists()
