@@ -1,10 +1,8 @@
 """A pool of restartable Ray actors. Nodes' states stay here, in the driver."""
 
-import contextlib
 import math
 import os
 import threading
-import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -15,31 +13,14 @@ import ray
 
 from flower_amc.errors import InputError, RunError
 from sim.engines.grid import Delivery
-from sim.engines.host import Host, Simulation
-from sim.engines.wire import Records, Wire, for_ray
+from sim.engines.host import Simulation
+from sim.engines.lanes import Lane, MemoryLane
+from sim.engines.wire import Records, Wire
+from sim.engines.worker import Worker, fetched, stowed
 
 _ATTEMPTS = 3
 _BATCH_SECONDS = 0.02  # quick messages travel together until they make this much work
 _MOST_IN_BATCH = 256
-
-
-class Worker:
-    def __init__(self, simulation: Simulation, folder: str) -> None:
-        self.simulation, self.host = simulation, None
-        self.last_state: Records = {}
-        with contextlib.suppress(OSError):  # on another machine it may not exist
-            os.chdir(folder)
-
-    def handle(self, batch: list[tuple[Wire, Records | None]]) -> tuple[list, float]:
-        """A state of None is the one last held here; on the way back, it is an unchanged one."""
-        host = self.host = self.host or Host(self.simulation)  # type: ignore[assignment]
-        results, start = [], time.perf_counter()
-        for wire, state in batch:
-            before = self.last_state if state is None else state
-            (metadata, content, error), self.last_state = host.handle(wire, before)
-            changed = None if self.last_state == before else for_ray(self.last_state)
-            results.append(((metadata, for_ray(content), error), changed))
-        return results, time.perf_counter() - start
 
 
 class _Job(NamedTuple):
@@ -56,6 +37,23 @@ class _Seat:
     actor: Any
     last_node: int | None = None  # whose state, and perhaps autograd graph, it holds
     own_jobs: deque[_Job] = field(default_factory=deque)
+    lane: Lane | None = None
+
+    def _open_lane(self) -> Lane:
+        if not hasattr(os, "memfd_create"):
+            return Lane()
+        lane, address = MemoryLane.create()
+        return lane if ray.get(self.actor.join.remote(*address)) else Lane()
+
+    def call(self, batch: list[_Job], states: dict[int, Records]) -> tuple[list, float]:
+        held, self.last_node = self.last_node, None
+        lane = self.lane = self.lane or self._open_lane()
+        calls = [
+            (job.wire, None if at == 0 and job.node == held else states.get(job.node, {}))
+            for at, job in enumerate(batch)
+        ]
+        results, seconds = ray.get(self.actor.handle.remote(stowed(lane, calls)))
+        return fetched(lane, results), seconds
 
 
 class RayPool:
@@ -64,7 +62,10 @@ class RayPool:
     def __init__(self, simulation: Simulation, most_workers: int, cpus: float, gpus: float | None):
         """`gpus` a worker; None shares out whatever GPUs there are."""
         self.workers, resources = _fit(most_workers, cpus, gpus)
-        actor_class, shared = ray.remote(Worker).options(**resources), ray.put(simulation)
+        actor_class, shared = (
+            ray.remote(Worker).options(enable_task_events=False, **resources),
+            ray.put(simulation),
+        )
         self._spawn = lambda: actor_class.remote(shared, str(Path.cwd()))
         self._seats = [_Seat(self._spawn()) for _ in range(self.workers)]
         self._states: dict[int, Records] = {}
@@ -152,14 +153,8 @@ class RayPool:
 
     def _call(self, seat: _Seat, batch: list[_Job]) -> tuple[list, float]:
         for _ in range(_ATTEMPTS):
-            held, seat.last_node, calls = seat.last_node, None, []
-            for job in batch:
-                metadata, content, error = job.wire
-                state = None if job.node == held else for_ray(self._states.get(job.node, {}))
-                calls.append(((metadata, for_ray(content), error), state))
-                held = None
             try:
-                return ray.get(seat.actor.handle.remote(calls))
+                return seat.call(batch, self._states)
             except ray.exceptions.RayTaskError as error:
                 raise RunError(f"A worker cannot load the ClientApp: {error.cause!r}") from error
             except ray.exceptions.RayError as error:
@@ -168,7 +163,7 @@ class RayPool:
                     if self._closed:
                         break
                     ray.kill(seat.actor)
-                    seat.actor = self._spawn()
+                    seat.actor, seat.lane = self._spawn(), None
         raise RunError(
             f"A worker died {_ATTEMPTS} times on one message, perhaps of memory: {cause}"
         )

@@ -1,6 +1,5 @@
 """Messages and state as plain values: a snapshot that shares array bytes and pickles quickly."""
 
-import pickle
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
@@ -9,18 +8,6 @@ from flower_amc.channel.arrays import raw_array, record_of
 
 Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
-
-_LARGE_BYTES = 1 << 16
-
-
-class _Large:
-    """Bytes that Ray copies once into its object store, in place of into a pickle first."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-
-    def __reduce_ex__(self, protocol: Any) -> tuple:
-        return bytes, (pickle.PickleBuffer(self.data),)
 
 
 def _unshared(record: Any) -> dict[str, Any]:
@@ -49,20 +36,6 @@ def thaw(frozen: Records) -> RecordDict:
         else:
             records[name] = kind(_unshared(items))
     return records
-
-
-def for_ray(frozen: Records | None) -> Records | None:
-    """The same records, which arrive as they are, with large arrays kept out of the pickle."""
-    if frozen is None:
-        return None
-
-    def lifted(parts: tuple) -> tuple:
-        return (*parts[:3], _Large(parts[3])) if len(parts[3]) > _LARGE_BYTES else parts
-
-    return {
-        name: (kind, {k: lifted(v) for k, v in items.items()} if kind is ArrayRecord else items)
-        for name, (kind, items) in frozen.items()
-    }
 
 
 def to_wire(message: Message) -> Wire:

@@ -25,9 +25,9 @@ def sent_and_received(name="QPSK", snr_db=200.0, shape=(200, 1000), **keys):
 
 
 def test_our_normal_values_are_normal_and_independent():
-    values = standard_normal(generator(1), 1_000_001)
-    assert stats.kstest(values, "norm").pvalue > 0.01
-    assert np.mean(np.abs(values) > 4) == pytest.approx(2 * stats.norm.sf(4), rel=0.4)
+    values = standard_normal(generator(1), 10_000_001)
+    assert stats.kstest(values[:1_000_000], "norm").pvalue > 0.01
+    assert np.mean(np.abs(values) > 4) == pytest.approx(2 * stats.norm.sf(4), rel=0.15)
     cosines, sines = values[:32768], values[32768:65536]  # pairs that share a radius
     assert abs(np.corrcoef(cosines**2, sines**2)[0, 1]) < 0.02
 

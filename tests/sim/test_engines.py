@@ -14,6 +14,7 @@ from flwr.clientapp import ClientApp
 from sim.engines import private_names, wire
 from sim.engines.grid import EventGrid
 from sim.engines.host import Simulation
+from sim.engines.lanes import Lane
 from sim.engines.ray_session import RayOptions, ray_session
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -157,7 +158,7 @@ def test_the_private_names_that_we_use_have_not_moved():
     assert (message.metadata.run_id, message.metadata.message_id) == (7, "abc")
     assert message.content.object_id  # after which Flower's own records cannot be pickled
     metadata, content, error = wire.to_wire(message)
-    copy = wire.from_wire(pickle.loads(pickle.dumps((metadata, wire.for_ray(content), error), 5)))
+    copy = wire.from_wire(pickle.loads(pickle.dumps((metadata, Lane().stow(content), error), 5)))
     assert (copy.metadata, copy.content) == (message.metadata, message.content)
     assert callable(node.Node.start_api_server)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
