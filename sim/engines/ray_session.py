@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,10 +13,22 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
+
 from flower_amc.errors import RunError
 from sim.engines.private_names import ray_kept_to_this_machine
 
 _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the first that it reads
+
+# Ray's agents outlive a killed driver by a minute. This ends them as soon as its pipe closes.
+_WATCHDOG = """
+import contextlib, sys, psutil
+ours = [p for p in psutil.process_iter() if str(p.pid) in sys.argv[1:]]
+sys.stdin.read()
+for process in ours:
+    with contextlib.suppress(psutil.Error):
+        process.kill()
+"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,9 @@ def ray_session(options: RayOptions) -> Iterator[None]:
         # Ray puts the working directory first on its workers' import path, so a sim.py there
         # would hide ours.
         empty = stack.enter_context(tempfile.TemporaryDirectory())
+        ending = stack.enter_context(contextlib.ExitStack())
         stack.callback(ray.shutdown)
+        others = set(psutil.Process().children(recursive=True))
         try:
             with (
                 contextlib.chdir(empty),
@@ -55,6 +70,12 @@ def ray_session(options: RayOptions) -> Iterator[None]:
                 ray.init(**arguments)
         except Exception as error:
             raise RunError(f"Ray did not start: {error}") from error
+        started = set(psutil.Process().children(recursive=True)) - others
+        pids = [str(process.pid) for process in started]
+        command = [sys.executable, "-P", "-c", _WATCHDOG, *pids]
+        ending.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        )
         yield
 
 

@@ -79,5 +79,5 @@ def legend_below(figure: Figure, axes: Any) -> None:
 
 
 def show_constellation(axes: Any, image: Any, title: str = "") -> None:
-    axes.imshow(image.squeeze(), origin="lower", cmap="magma", vmin=-1, vmax=1)
+    axes.imshow(image.squeeze().numpy(), origin="lower", cmap="magma", vmin=-1, vmax=1)
     axes.set(title=title, xticks=[], yticks=[])

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 import pickle
@@ -233,7 +234,7 @@ def test_windows_that_overlap_by_half_never_share_a_sample(tmp_path):
     catalog = open_catalog(tmp_path / "a.npz", options("a"))
     parts = assign_parts(catalog, np.arange(len(catalog)), RNG)
     assert set(parts) == {DROPPED, 0, 1, 2}
-    assert all(a == b or DROPPED in (a, b) for a, b in zip(parts, parts[1:], strict=False))
+    assert all(a == b or DROPPED in (a, b) for a, b in itertools.pairwise(parts))
 
 
 @pytest.mark.parametrize("scale", [20, 1000, 8000])

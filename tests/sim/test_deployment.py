@@ -122,7 +122,8 @@ def test_two_supernodes_train_and_score_on_their_own_files(
             config,
         )
     for method in ("split", "fedavg"):
-        config = f'settings="{tiny_file}" method="{method}" rounds=2 out="{tmp_path / method}" set="recalibrate={str(method == "fedavg").lower()}"'
+        config = f'settings="{tiny_file}" method="{method}" rounds=2 out="{tmp_path / method}"'
+        config += ' set="recalibrate=true"' * (method == "fedavg")
         done = shell("flwr", "run", app, "lab", "--stream", "--run-config", config)
         assert (tmp_path / method / "result.json").exists(), done.stdout
         run = sim.open_run(tmp_path / method)
@@ -146,13 +147,13 @@ class M(FedeAMC):
 """
 
 
-@pytest.mark.xdist_group("ray")
 def test_a_cluster_of_two_nodes_needs_no_shared_files_and_gives_the_same_model(
     daemons, shell, tiny_file, tmp_path, train, weights
 ):
     port = free_port()
     # `ray start`, without the process that asks cloud metadata addresses
-    start = "from ray._private.node import Node; Node.start_api_server = lambda *a, **k: None; from ray.scripts.scripts import main; main()"
+    start = "from ray._private.node import Node; Node.start_api_server = lambda *a, **k: None\n"
+    start += "from ray.scripts.scripts import main; main()"
     node = (
         "python",
         "-c",
@@ -169,7 +170,8 @@ def test_a_cluster_of_two_nodes_needs_no_shared_files_and_gives_the_same_model(
     daemons(*node, "--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats")
     wait_for_port(port)
     daemons(*node, f"--address=127.0.0.1:{port}")
-    wait = f"import ray, time; ray.init('127.0.0.1:{port}')\nwhile len(ray.nodes()) < 2: time.sleep(0.2)"
+    wait = f"import ray, time; ray.init('127.0.0.1:{port}')\n"
+    wait += "while len(ray.nodes()) < 2: time.sleep(0.2)"
     shell("python", "-c", wait, cwd=tmp_path / "home")
     (tmp_path / "nodes").mkdir()
     (tmp_path / "m.py").write_text(f"NODES = {str(tmp_path / 'nodes')!r}\n{VANISHES}")

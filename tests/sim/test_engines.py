@@ -17,8 +17,6 @@ from sim.engines.host import Simulation
 from sim.engines.lanes import Lane
 from sim.engines.ray_session import RayOptions, ray_session
 
-pytestmark = pytest.mark.xdist_group("ray")
-
 NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
 DIES_ONCE = """import os
 from strategies.split import *
@@ -57,6 +55,7 @@ def counting_app():
     return app
 
 
+@pytest.mark.xdist_group("one Ray session")
 class TestOnOneRaySession:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
@@ -107,16 +106,15 @@ class TestOnOneRaySession:
             assert grid.send_and_receive([message(nodes[0], number=0, sleep=30)], timeout=0.1) == []
 
     def test_ray_wants_a_token_and_starts_no_dashboard(self):
-        started = psutil.Process().children(recursive=True)
-        (gcs,) = [p for p in started if p.name() == "gcs_server"]
+        own = {p.pid for p in psutil.Process().children(recursive=True)}
+        started = [p for p in psutil.process_iter(["name", "cmdline"]) if p.pid in own]
+        (gcs,) = [p for p in started if p.info["name"] == "gcs_server"]
         assert gcs.environ()["RAY_AUTH_MODE"] == "token"
         assert len(gcs.environ()["RAY_AUTH_TOKEN"]) == 64
-        assert not [
-            p for p in started if p.status() != "zombie" and "dashboard.py" in " ".join(p.cmdline())
-        ]
-        listening = [
-            c.laddr.ip for p in started for c in p.net_connections() if c.status == "LISTEN"
-        ]
+        assert not [p for p in started if "dashboard.py" in " ".join(p.info["cmdline"] or ())]
+        pids = {p.pid for p in started}
+        sockets = psutil.net_connections()
+        listening = [c.laddr.ip for c in sockets if c.pid in pids and c.status == "LISTEN"]
         assert listening
         assert {ip.removeprefix("::ffff:") for ip in listening} <= {"127.0.0.1", "::1"}
 
@@ -128,10 +126,11 @@ def test_by_default_nothing_is_asked_of_the_outside(shell, tiny_file, tmp_path, 
     (tmp_path / "spy").mkdir()
     (tmp_path / "spy/sitecustomize.py").write_text(
         "import sys\n"
+        f"LOG = {str(tmp_path / 'hosts')!r}\n"
         "def spy(event, args):\n"
         "    if event in ('socket.getaddrinfo', 'socket.connect', 'urllib.Request'):\n"
         "        to = args[1] if event == 'socket.connect' else args[:1]\n"
-        f"        print(to[0] if isinstance(to, tuple) else '', file=open({str(tmp_path / 'hosts')!r}, 'a'))\n"
+        "        print(to[0] if isinstance(to, tuple) else '', file=open(LOG, 'a'))\n"
         "sys.addaudithook(spy)\n"
         "import socket; socket.getaddrinfo('localhost', 1)\n"
     )
@@ -145,7 +144,8 @@ def test_by_default_nothing_is_asked_of_the_outside(shell, tiny_file, tmp_path, 
 
 
 def test_the_inline_engine_never_imports_ray(shell, tiny_file):
-    script = f"import sim, sys; sim.run({str(tiny_file)!r}, engine='inline'); print('ray' in sys.modules)"
+    script = f"import sim, sys; sim.run({str(tiny_file)!r}, engine='inline')\n"
+    script += "print('ray' in sys.modules)"
     assert shell("python", "-c", script).stdout.strip() == "False"
 
 

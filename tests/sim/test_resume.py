@@ -87,7 +87,6 @@ def test_stored_settings_repeat_the_run(train, tmp_path):
     assert_same_run(run, again)
 
 
-@pytest.mark.xdist_group("ray")
 def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
     shell, tiny_file, tmp_path, train
 ):

@@ -1,0 +1,36 @@
+# The environment is rebuilt when its inputs change.
+PYTHON ?= python3
+BIN := .venv/bin
+# A command to run Flower and Ray under, such as one that cuts the network off.
+SANDBOX ?=
+
+.PHONY: install demo test benchmark docs
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+demo: install
+	$(SANDBOX) $(BIN)/flower-amc compare
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(SANDBOX) $(BIN)/pytest -q -n 2 --dist loadgroup
+
+.venv-pfl/installed:
+	$(PYTHON) -m venv .venv-pfl
+	.venv-pfl/bin/pip install --quiet -c constraints.txt torch pfl==0.6.0
+	touch $@
+
+benchmark: install .venv-pfl/installed
+	$(SANDBOX) $(BIN)/python benchmarks/run.py --pfl-python .venv-pfl/bin/python
+
+docs: install
+	sed -i.old '/^| key | value/,$$d' docs/settings.md && rm docs/settings.md.old
+	$(BIN)/flower-amc settings --markdown >> docs/settings.md
