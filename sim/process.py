@@ -25,6 +25,7 @@ def prepare_process() -> None:
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         # Otherwise each step hands its activations back to the kernel and faults them in again.
         mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # the most that older releases of glibc accept
         mallopt(_M_MMAP_THRESHOLD, 1 << 26)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         mallopt(_M_ARENA_MAX, 1)

@@ -10,13 +10,14 @@ from flower_amc.errors import InputError
 MAX_FILE_BYTES = 10_000_000
 
 _QUOTED = r""""(?:\\.|[^"\\\n])*"|'[^'\n]*'"""
-_TYPOGRAPHIC_MINUS = re.compile(rf"{_QUOTED}|#.*|([−–])")
+_PLAIN = {"−": "-", "–": "-", "\N{NO-BREAK SPACE}": " "}  # as pasted from a page or a PDF
+_PASTED = re.compile(rf"{_QUOTED}|#.*|[{''.join(_PLAIN)}]")
 _PAIR = re.compile(rf"\s*([^\s=]+)\s*=\s*({_QUOTED}|\[[^\]]*\]|\S+)\s*")
 _LIST_ITEM = re.compile(rf"\s*(?:{_QUOTED}|\[[^\]]*\])\s*(?=,|$)|[^,]+")
 
 
 def _toml(text: str) -> dict[str, Any]:
-    return tomllib.loads(_TYPOGRAPHIC_MINUS.sub(lambda m: "-" if m[1] else m[0], text))
+    return tomllib.loads(_PASTED.sub(lambda match: _PLAIN.get(match[0], match[0]), text))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

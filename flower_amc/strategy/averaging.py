@@ -38,5 +38,5 @@ def changes(after: Weights, before: Weights) -> dict[str, torch.Tensor]:
 
 def changed_by(weights: Weights, update: Weights) -> dict[str, torch.Tensor]:
     update = peek(update)
-    moved = {name: tensor + update[name + _CHANGE] for name, tensor in peek(weights).items()}
+    moved = {name: tensor.cpu() + update[name + _CHANGE] for name, tensor in peek(weights).items()}
     return {name: tensor.abs() if is_variance(name) else tensor for name, tensor in moved.items()}

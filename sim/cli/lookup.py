@@ -14,8 +14,8 @@ def methods() -> Any:
     """List the built-in and installed methods."""
     from flower_amc.errors import InputError
     from sim.methods import find_method, named_methods
+    from sim.reports.console import print_table
     from sim.reports.table import Table
-    from sim.reports.terminal import print_table
 
     rows = []
     for name in named_methods():
@@ -39,8 +39,8 @@ def methods() -> Any:
 def settings(source: str, assignments: tuple[str, ...], markdown: bool) -> Any:
     """List every setting, with its meaning and its value in a preset or file."""
     from flower_amc.settings import load_settings
+    from sim.reports.console import print_table
     from sim.reports.settings import settings_table
-    from sim.reports.terminal import print_table
 
     chosen = load_settings(source, changes_from(assignments))
     table = settings_table(chosen)
@@ -64,9 +64,9 @@ def latency(
 ) -> Any:
     """The paper's latency model, for 50 rounds at +10 dB unless --set says otherwise."""
     from flower_amc.settings.sources import build, read_source
+    from sim.reports.console import print_table
     from sim.reports.latency import FIGURE_5, RATIOS, latency_of, parse_ratio
     from sim.reports.page import save
-    from sim.reports.terminal import print_table
 
     chosen = build(FIGURE_5, read_source(source)[0], changes_from(assignments))
     result = latency_of(chosen, list(dict.fromkeys(map(parse_ratio, ratios))) or RATIOS)

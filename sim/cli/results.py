@@ -34,8 +34,8 @@ def report(folder: Path, out: Path | None) -> Any:
 @with_result
 def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) -> Any:
     """Score a trained model on other links and data."""
+    from sim.reports.console import print_table
     from sim.reports.table import Table, number
-    from sim.reports.terminal import print_table
     from sim.trained.evaluate import evaluate
 
     axes = {key: [value] for key, value in changes_from(assignments).items()} | axes_from(over)
@@ -105,9 +105,9 @@ def export(folder: Path, segments: bool, out: Path | None) -> Any:
 def privacy(folder: Path, over: tuple[str, ...]) -> Any:
     """Measure what the server learns of the frames, in a run or in each cell of a study."""
     from sim.progress import Progress
+    from sim.reports.console import print_table
     from sim.reports.page import save
     from sim.reports.privacy import privacy_pictures, privacy_table
-    from sim.reports.terminal import print_table
     from sim.studies.folder import open_study
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 

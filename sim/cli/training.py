@@ -50,13 +50,13 @@ def show_run(run: "Run") -> dict[str, Any]:
 
 
 def show_study(study: "Study") -> dict[str, Any]:
-    from sim.reports import figures, page, paper, summary, terminal
+    from sim.reports import console, figures, page, paper, summary, terminal
     from sim.runs.folder import write_atomically
 
     groups = summary.groups_of(study)
     if study.kind == "reproduce":
         for table in paper.paper_tables(groups):
-            terminal.print_table(table)
+            console.print_table(table)
         print(f"\nReport: {page.write_report(study, study.path / 'report')}")
     else:
         terminal.print_study(study)

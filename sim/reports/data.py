@@ -10,8 +10,8 @@ from flower_amc.data.selection import choose
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
 from sim.reports.canvas import Picture, panels, show_constellation, styled
+from sim.reports.console import print_table
 from sim.reports.table import Table
-from sim.reports.terminal import print_table
 
 _MOST_PANELS = 48
 _SAMPLES_A_PICTURE = 2000

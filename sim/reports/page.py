@@ -8,6 +8,7 @@ import jinja2
 from sim.reports import summary
 from sim.reports.canvas import Picture
 from sim.reports.figures import MOST_LINES, MOST_PANELS, pictures_of
+from sim.reports.remarks import remarks_on
 from sim.reports.table import Table
 from sim.runs.folder import write_atomically
 from sim.studies.folder import Study
@@ -32,7 +33,7 @@ def save(folder: Path, tables: list[Table], pictures: list[Picture]) -> list[byt
 
 def write_report(study: Study, folder: Path) -> Path:
     groups = summary.groups_of(study)
-    tables, remarks = summary.tables_of(study, groups), summary.remarks(groups)
+    tables, remarks = summary.tables_of(study, groups), remarks_on(groups)
     assumptions: tuple[str, ...] = ()
     if study.kind == "reproduce" and groups:
         from sim.reports.paper import paper_results
@@ -52,12 +53,13 @@ def write_report(study: Study, folder: Path) -> Path:
     if unfinished := sum(row["status"] == "unfinished" for row in study.rows):
         remarks.append(f"{unfinished} cells are not finished, and are left out.")
     images = [base64.b64encode(image).decode() for image in save(folder, tables, pictures)]
+    long = [table for table in tables if table.name == "ledger" or len(table.rows) > 40]
     page = _TEMPLATES.get_template("page.html").render(
         title=f"{study.kind}: {study.path.name}",
         remarks=remarks,
         assumptions=assumptions,
-        tables=[table for table in tables if table.name != "ledger"],
-        ledgers=[table for table in tables if table.name == "ledger"],
+        tables=[table for table in tables if table not in long],
+        appendix=long,
         figures=zip(pictures, images, strict=True),
         versions=groups[0].first.result["versions"] if groups else {},
     )

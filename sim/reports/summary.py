@@ -1,7 +1,6 @@
-"""A study's cells, grouped over seeds, as tables and remarks."""
+"""A study's cells, grouped over seeds, as tables."""
 
 import itertools
-import math
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -144,47 +143,6 @@ def held_equal(groups: list[Group]) -> str:
     return (
         f"{same}. Not equal: training batches ({steps[0]:,} to {steps[-1]:,}), traffic and power."
     )
-
-
-def _at_chance(result: dict[str, Any]) -> bool:
-    """No better than naming the largest class, to within three standard errors."""
-    sizes = [sum(row) for row in result["confusion"]]
-    chance = max(sizes) / sum(sizes)
-    return result["accuracy"] / 100 <= chance + 3 * math.sqrt(chance * (1 - chance) / sum(sizes))
-
-
-def remarks(groups: list[Group]) -> list[str]:
-    """One line for each group that diverged or is at chance: why, and what to try."""
-    lines = []
-    for group in groups:
-        results, settings = [run.result for run in group.runs.values()], group.first.settings
-        snrs = {hop: group.mean(lambda r, hop=hop: r["link"][hop]["snr_db"]) for hop in HOPS}  # type: ignore[misc]
-        noisy = {
-            h: s
-            for h, s in snrs.items()
-            if s is not None and s < 30 and settings.hops[h].kind != "digital"
-        }
-        if diverged := sum(result["diverged"] for result in results):
-            seeds = f" in {diverged} of {len(results)} seeds" * (len(results) > 1)
-            lines.append(
-                f"{group.name} diverged{seeds}: a loss or logit was not finite. "
-                "Try a lower lr or less noise."
-            )
-        elif all(map(_at_chance, results)) and noisy:
-            hop = min(noisy, key=noisy.__getitem__)
-            weaker = ", and the small ones far lower" * (settings.hops[hop].power == "paper")
-            updates = ", or strategy.send=updates with uplink.power=equal" * (
-                settings.strategy.get("send") == "weights"
-            )
-            lines.append(
-                f"{group.name} is at chance: its tensors arrived at {noisy[hop]:.1f} dB on the "
-                f"{hop}{weaker}. Try a higher {hop}.snr-db, {hop}.kind=digital{updates}."
-            )
-        elif all(map(_at_chance, results)):
-            lines.append(
-                f"{group.name} is at chance on a clean link. Try more steps, or another lr."
-            )
-    return lines
 
 
 def tables_of(study: Study, groups: list[Group]) -> list[Table]:

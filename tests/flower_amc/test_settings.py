@@ -19,6 +19,7 @@ CLEAN = 'rounds = 1000\n[uplink]\nsnr-db = -5\n[data]\nclasses = ["QPSK", "16QAM
         CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN,
         CLEAN.replace("snr-db", "snr_db"),
+        CLEAN.replace(" = ", " =\xa0"),
         CLEAN.replace("1000", "1e3"),
         CLEAN.replace("-5", "−5"),
         CLEAN.replace("-5", '"-5"'),

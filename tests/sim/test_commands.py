@@ -44,7 +44,7 @@ def test_compare_shows_the_table_the_hops_the_remarks_and_a_picture(cli, tiny_fi
         "ceiling",
         "analog -10 dB, paper power",
         "Held equal",
-        "fedavg is at chance: its tensors arrived at",
+        "fedavg is at or near chance: its tensors arrived at",
     ):
         assert part in done.stdout
     assert Path("ç d/curves.png").read_bytes().startswith(b"\x89PNG")

@@ -9,6 +9,7 @@ from scipy import stats
 import sim
 from flower_amc.errors import InputError
 from sim.reports import summary
+from sim.reports.remarks import remarks_on
 from sim.reports.table import Table
 from sim.studies import study as studies
 
@@ -37,7 +38,7 @@ def test_failed_and_diverged_cells_are_recorded_and_the_rest_go_on(sweep):
     assert [row["status"] for row in rows] == ["diverged", "failed", "done", "failed"]
     assert float(rows[0]["accuracy"]) == pytest.approx(100 / 3)
     assert "more clients" in rows[1]["error"]
-    assert "diverged" in summary.remarks(summary.groups_of(study))[0]
+    assert "diverged" in remarks_on(summary.groups_of(study))[0]
 
 
 def test_differences_are_paired_by_seed(sweep):

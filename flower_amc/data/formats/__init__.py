@@ -15,6 +15,7 @@ _READERS = {
     **dict.fromkeys((".sigmf", ".sigmf-meta", ".sigmf-data"), sigmf.read),
     **dict.fromkeys(raw_iq.SAMPLE_TYPES, raw_iq.read),
 }
+_SELF_DESCRIBING = set(_READERS) - {*raw_iq.SAMPLE_TYPES, ".dat", ".sigmf-data"}
 
 
 def open_catalog(path: Path, data: DataSettings) -> Catalog:
@@ -22,6 +23,8 @@ def open_catalog(path: Path, data: DataSettings) -> Catalog:
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
         reader = sigmf.read if sigmf.members(path) else raw_iq.read
+    elif data.sample_type and path.suffix.lower() in _SELF_DESCRIBING:
+        raise InputError(f"{path} states its own sample type: leave data.sample-type unset.")
     elif data.sample_type:
         reader = raw_iq.read
     elif path.suffix.lower() in _READERS:
