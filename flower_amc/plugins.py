@@ -39,6 +39,17 @@ def sources(references: Iterable[str]) -> dict[str, bytes]:
     return {file: _source(file) for file in map(file_of, references) if file}
 
 
+def digests(references: Iterable[str]) -> dict[str, str]:
+    """A hash of the file behind each reference, to tell later whether it was edited."""
+    found = {}
+    for reference in filter(is_reference, references):
+        where = reference.rpartition(":")[0]
+        file = file_of(reference) or getattr(sys.modules.get(where), "__file__", None)
+        if file:
+            found[where] = hashlib.sha256(_source(file)).hexdigest()
+    return found
+
+
 def hand_over(files: Mapping[str, bytes]) -> None:
     """Use these sources in place of the files that they came from."""
     _handed_over.clear()

@@ -9,7 +9,7 @@ from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from flower_amc import plugins
-from flower_amc.caches import resident
+from flower_amc.caches import drop_caches, resident
 from flower_amc.channel import channel_mod
 from flower_amc.channel.mod import parse_settings
 from flower_amc.data import Dataset, load_dataset, partition
@@ -42,6 +42,12 @@ class Supplies:
         _handed_over.clear()
         _handed_over.update(self.datasets)
         plugins.hand_over(self.sources)
+
+
+def forget_earlier_runs() -> None:
+    """So that a file edited between two calls in one process is read again."""
+    Supplies({}, {}).install()
+    drop_caches()
 
 
 @dataclass(frozen=True)

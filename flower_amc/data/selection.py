@@ -82,9 +82,15 @@ def read_dataset(data: DataSettings, seed: int) -> Dataset:
     )
     rng = generator(seed, "split")
     parts, classes = assign_parts(catalog, rows, rng), tuple(chosen)
-    for part in range(len(SHARES)):
-        if not np.any(parts == part):
-            raise InputError(f"{catalog.path} is too short to split. Lower data.frame-length.")
+    for part, purpose in enumerate(SHARES):
+        present = {
+            catalog.classes[label] for label in np.unique(catalog.labels[rows[parts == part]])
+        }
+        if missing := [name for name in classes if name not in present]:
+            raise InputError(
+                f"Class '{missing[0]}' has no {purpose} frames in {catalog.path} that share no "
+                "samples with the other parts. Add recordings, or leave it out with data.classes."
+            )
     index = np.array([classes.index(name) if name in chosen else -1 for name in catalog.classes])
     train, validation, test = (_read(catalog, rows[parts == p], index, rng) for p in range(3))
     left_out = tuple(name for name in catalog.classes if name not in chosen)

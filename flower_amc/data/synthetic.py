@@ -61,7 +61,8 @@ def _part(data: DataSettings, seed: int, part: str, count: int) -> tuple[Frames,
     assert data.frame_length
     order = generator(seed, "order", part).permutation(count)
     labels, levels = order % len(data.classes), _snr_levels(data)
-    snr_db = levels[order // len(data.classes) % len(levels)]
+    position = (order // len(data.classes) + 0.5) / -(-count // len(data.classes))
+    snr_db = levels[(position * len(levels)).astype(int)]
     iq = np.empty((count, data.frame_length), np.complex64)
     has_ceiling, correct = part == "test" and is_noise_alone(data.classes, data), 0
     block = max(1, _BLOCK_SAMPLES // data.frame_length)

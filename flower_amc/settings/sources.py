@@ -20,6 +20,8 @@ _DISPLACES = {
     "data.snr-max-db": ("data.snr-db",),
 }
 
+_METHODS_OWN = ("local-steps", "recalibrate", "threads.client", "strategy.")
+
 Flat = dict[str, Any]
 
 
@@ -86,6 +88,9 @@ def merge(*layers: Mapping[str, Any]) -> Flat:
     merged: Flat = {}
     for layer in layers:
         flat = anchor_paths(flatten(layer), Path.cwd())
+        if "method" in flat and flat["method"] != merged.get("method", flat["method"]):
+            # A run's stored settings spell these out, and they would handicap another method.
+            merged = {k: v for k, v in merged.items() if not k.startswith(_METHODS_OWN)}
         for key in flat:
             for displaced in _DISPLACES.get(key, ()):
                 merged.pop(displaced, None)

@@ -81,11 +81,16 @@ def _construct(flower_class: type, settings: Settings, given: dict[str, Any]) ->
         if isinstance(parameter.default, int | float) and not isinstance(value, int | float):
             raise InputError(f"Bad value {value!r} for '{key}': it should be a number.")
     try:
-        return flower_class(**arguments)
+        strategy = flower_class(**arguments)
     except Exception as error:
         raise InputError(
             f"Cannot build {flower_class.__name__}: {plugins.explain(error)}"
         ) from error
+    # Flower waits for ever for more nodes than there are, also if a subclass hides these.
+    vars(strategy).update({name: 1 for name in _NODE_MINIMA if hasattr(strategy, name)})
+    if not 0 < getattr(strategy, "fraction_train", 1) <= 1:
+        raise InputError("strategy.fraction-train must be above 0 and at most 1.")
+    return strategy
 
 
 class _PresentClients(ChannelGrid):
@@ -173,7 +178,7 @@ class Adapter(Method):
             losses += reply["losses"]
             replies.append(self._as_flower_reply(message, record_of(arrays), reply))
         aggregated, _ = self.flower.aggregate_train(round.number, replies)
-        if aggregated is None and replies and not self.settings.dropout:
+        if aggregated is None and replies and len(round.clients) == self.settings.participants:
             raise RunError(
                 f"{self.flower_class.__name__} gave no model for {len(replies)} replies. "
                 "Its settings may need more clients."

@@ -68,7 +68,7 @@ def latency(
     from sim.reports.latency import FIGURE_5, RATIOS, latency_of, parse_ratio
     from sim.reports.page import save
 
-    chosen = build(FIGURE_5, read_source(source)[0], changes_from(assignments))
+    chosen = build(read_source(source)[0], FIGURE_5, changes_from(assignments))
     result = latency_of(chosen, list(dict.fromkeys(map(parse_ratio, ratios))) or RATIOS)
     for table in result.tables():
         print_table(table)

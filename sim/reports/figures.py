@@ -43,7 +43,17 @@ def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> N
         for row in run.history:
             values = sum(row[f"{hop}_values"] for hop in HOPS)
             by_round.setdefault(row["round"], []).append(row | {"values": values})
-    points = [rows for _, rows in sorted(by_round.items())]
+    for run in group.runs.values():  # a diverged seed stays at its last accuracy
+        last = run.history[-1]
+        for number, rows in by_round.items():
+            if number > last["round"]:
+                rows.append(rows[0] | {"accuracy": last["accuracy"]})
+    ends = {run.history[-1]["round"] for run in group.runs.values()}
+    points = [
+        rows
+        for number, rows in sorted(by_round.items())
+        if len(rows) == len(group.runs) or number not in ends
+    ]
     xs = [np.mean([row[column] for row in rows]) for rows in points]
     draw_band(axes, xs, [[row["accuracy"] for row in rows] for rows in points], index, name)
 

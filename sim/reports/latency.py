@@ -39,8 +39,9 @@ class Latency:
         columns = ["phase", "scheme", "values up", "values down"]
         columns += [*(f"s at {ratio:g}:1" for ratio in self.ratios), "analog airtime s"]
         note = (
+            "A round is one batch, and each value is sent once. "
             "Ratios are τ_comp : τ_comm, where τ_comm is the uplink's time for one megabit, and "
-            "R_DL = 10·R_UL. A round of inference is one batch. As in Table I, labels and the "
+            "R_DL = 10·R_UL. As in Table I, labels and the "
             "relay are not counted."
         )
         cuts = [

@@ -34,14 +34,13 @@ class Job:
 
     def fingerprints(self) -> dict[str, Any]:
         """Of what the settings only name, so that a resume can tell if it has changed."""
-        sources = plugins.sources(self.settings.plugin_names)
         is_file = self.settings.data.source != "synthetic"
         return {
             "the settings": hashlib.sha256(
                 self.settings.model_dump_json(exclude_defaults=True).encode()
             ).hexdigest(),
             "the data": self.dataset.fingerprint() if self.dataset and is_file else None,
-            **{file: hashlib.sha256(source).hexdigest() for file, source in sources.items()},
+            **plugins.digests(self.settings.plugin_names),
         }
 
 

@@ -10,13 +10,12 @@ from typing import Any
 from flwr.clientapp import ClientApp
 
 from flower_amc import plugins
-from flower_amc.caches import drop_caches
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count, memory_bytes
 from flower_amc.settings import Settings, load_settings
 from sim import client_app
-from sim.client_app import Supplies
+from sim.client_app import Supplies, forget_earlier_runs
 from sim.engines import ENGINES
 from sim.engines.grid import Inline, serve
 from sim.engines.host import Simulation
@@ -54,8 +53,7 @@ def _contained() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-        Supplies({}, {}).install()
-        drop_caches()
+        forget_earlier_runs()
 
 
 def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advance) -> None:
@@ -112,7 +110,7 @@ def run_in(
     settings: Settings, out: str | Path | None, engine: str, ray: RayOptions, shown: bool
 ) -> Run:
     check_engine(engine, settings)
-    drop_caches()
+    forget_earlier_runs()
     job = prepare(settings)
     folder = RunFolder(
         Path(out).expanduser().absolute() if out else new_folder_path(settings.method)
@@ -130,7 +128,7 @@ def resume_run(path: Path, engine: str, ray: RayOptions, shown: bool) -> Run:
     with claimed(path, new=False), Progress(shown) as progress:
         if not folder.has(formats.RESULT):
             check_engine(engine, settings)
-            drop_caches()
+            forget_earlier_runs()
             job = prepare(settings)
             go_on_from(job, saved_state(folder))
             launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))

@@ -9,6 +9,7 @@ from typing import Any
 from flower_amc.errors import InputError
 from flower_amc.settings import Section, Settings, setting
 from flower_amc.settings.sources import Flat, build, canonical, flatten, merge
+from sim.client_app import forget_earlier_runs
 from sim.methods import complete, find_method
 from sim.runs.folder import slug
 
@@ -44,16 +45,19 @@ def combinations(over: Mapping[str, Any]) -> list[Flat]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def plan(base: Flat, table: SweepTable) -> list[tuple[Flat, Flat]]:
-    """Each cell's labels and keys: every case, with every combination, with every seed."""
+def plan(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]]:
+    """Each cell's labels and keys: every case, with every combination, with every seed.
+
+    `changes` are the command line's, and count as one source with the varied keys.
+    """
     if table.seeds > 1 and "seed" in map(canonical, table.over):
         raise InputError("Vary the seed with --seeds or with --over, not both.")
     varied = combinations(table.over)
     if len(varied) * table.seeds * max(1, len(table.cases)) > MOST_CELLS:
         raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
     planned = []
-    for (case, changes), values in itertools.product((table.cases or {"": {}}).items(), varied):
-        keys = merge(base, changes, values)
+    for (case, own), values in itertools.product((table.cases or {"": {}}).items(), varied):
+        keys = merge(base, own, changes | values)
         first = Settings.checked({"seed": keys.get("seed", 0)}).seed
         labels = ({"case": case} if case else {}) | {k: shown(v) for k, v in values.items()}
         planned += [(labels, keys | {"seed": first + n}) for n in range(table.seeds)]
@@ -68,6 +72,7 @@ def _method_label(name: str, all_names: set[str]) -> str:
 
 def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[Cell]:
     """Check every cell. A `strategy.` key goes to the methods that have it, and one must."""
+    forget_earlier_runs()
     given = [build(keys) for _, keys in planned]
     takes = {name: find_method(name).option_keys() for name in {s.method for s in given}}
     taken = {key for keys in takes.values() for key in keys}

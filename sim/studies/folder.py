@@ -5,9 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from flower_amc import plugins
+from flower_amc.data.formats.raw_iq import visible_files
 from flower_amc.errors import InputError
 from flower_amc.settings import HOPS
-from flower_amc.settings.sources import build
+from flower_amc.settings.sources import NAMED_SOURCES, build
 from sim.runs import formats
 from sim.runs.folder import Run, RunFolder, read_json, write_atomically
 from sim.studies.cells import Cell
@@ -31,7 +33,24 @@ class Study:
             for cell in self.cells
         ]
         content = {"format": formats.FORMAT, "kind": self.kind, "cells": cells}
-        write_atomically(self.path / STUDY, formats.json_bytes(content))
+        write_atomically(self.path / STUDY, formats.json_bytes(content | {"files": self._files()}))
+
+    def _files(self) -> dict[str, Any]:
+        """Each plug-in file's hash, and each data source's size in bytes."""
+        names = {name for cell in self.cells for name in cell.settings.plugin_names}
+        found: dict[str, Any] = plugins.digests(filter(plugins.file_of, names))
+        for source in {cell.settings.data.source for cell in self.cells} - set(NAMED_SOURCES):
+            files = visible_files(Path(source)) if Path(source).is_dir() else [Path(source)]
+            found[source] = sum(file.stat().st_size for file in files if file.exists())
+        return found
+
+    def require_unchanged_files(self) -> None:
+        """Cells yet to start would otherwise be averaged with those of an earlier version."""
+        if 0 < len(self.runs) < len(self.cells):
+            stored = read_json(self.path / STUDY)["files"]
+            for file, now in self._files().items():
+                if stored.get(file) not in (now, 0):  # a missing data file may be supplied
+                    raise InputError(f"This study cannot be resumed: {file} has changed.")
 
     def folder(self, cell: Cell) -> RunFolder:
         return RunFolder(self.path / cell.name)

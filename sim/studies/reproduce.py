@@ -71,6 +71,10 @@ class Question:
     variants: dict[str, Flat]
 
 
+_VARIED = (
+    *("method", "model.cut", "model.name", "data.snr-", "data.source", "strategy."),
+    *("uplink.", "downlink.", "relay.", "recalibrate", "local-steps", "rounds"),
+)
 _FAIR = ("SplitAMC(1,3)", "CentAMC", "FedeAMC")
 _AT_10_DB: Flat = {"uplink.snr-db": 10}
 QUESTIONS = (
@@ -160,11 +164,9 @@ def reproduce(
     ray_address: str | None = None,
     progress: bool = True,
 ) -> Study:
-    fixed = {"method", "data.snr-db", "model.cut"} & set(merge(changes or {}))
+    fixed = [key for key in merge(changes or {}) if key.startswith(_VARIED)]
     if fixed:
-        raise InputError(
-            f"reproduce varies {', '.join(sorted(fixed))} itself: use sweep for a part."
-        )
+        raise InputError(f"reproduce varies {fixed[0]} itself: use sweep for a part.")
     planned = _planned(merge(read_source("paper")[0], BUDGETS[budget], changes or {}))
     cores = cores_per_cell(len(planned), engine)
     cells = make_cells(planned, cores)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from flower_amc.caches import drop_caches
 from flower_amc.data import Dataset, load_dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError, RunError
 from flower_amc.machine import core_count
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import Flat, anchor_paths, flatten, locate, merge, read_source
+from sim.client_app import forget_earlier_runs
 from sim.engines.ray_session import RayOptions, ray_session
 from sim.progress import Advance, Progress
 from sim.runs.folder import Run, claimed, new_folder_path
@@ -26,11 +26,8 @@ PAPER_METHODS = ("split", "fedavg", "central")
 Source = str | Path | Settings
 
 
-def _base(source: Source, changes: Mapping[str, Any]) -> tuple[Flat, dict[str, Any]]:
-    if isinstance(source, Settings):
-        return merge(source.as_dict(), changes), {}
-    keys, table = read_source(source)
-    return merge(keys, changes), table
+def _read(source: Source) -> tuple[Flat, dict[str, Any]]:
+    return (source.as_dict(), {}) if isinstance(source, Settings) else read_source(source)
 
 
 def compare(
@@ -45,8 +42,8 @@ def compare(
     **keys: Any,
 ) -> Study:
     """Train each method in turn, on the same data, initial weights, link and number of steps."""
-    base, _ = _base(source, {**(changes or {}), **keys})
-    cells = make_cells(plan(base, SweepTable(over={"method": list(methods)})), None)
+    table = SweepTable(over={"method": list(methods)})
+    cells = make_cells(plan(_read(source)[0], table, flatten({**(changes or {}), **keys})), None)
     return start("compare", cells, out, engine, ray_address, progress)
 
 
@@ -64,18 +61,17 @@ def sweep(
 ) -> Study:
     """Train every combination of `over` and of the file's [sweep] table, for each seed."""
     changes = flatten({**(changes or {}), **keys})
-    base, given = _base(source, changes)
+    base, given = _read(source)
     if not isinstance(given, dict):
         raise InputError("`sweep` must be a table.")
     table = SweepTable.checked(given | ({} if seeds is None else {"seeds": seeds}), "sweep.")
     folder = Path.cwd() if isinstance(source, Settings) else locate(source).parent
     # The command line wins over the file, over its axes and cases too.
-    axes = {k: v for k, v in anchor_paths(flatten(table.over), folder).items() if k not in changes}
-    cases = {
-        name: merge(anchor_paths(flatten(c), folder), changes) for name, c in table.cases.items()
-    }
+    fixed = {*changes, *merge(changes)}
+    axes = {k: v for k, v in anchor_paths(flatten(table.over), folder).items() if k not in fixed}
+    cases = {name: anchor_paths(flatten(case), folder) for name, case in table.cases.items()}
     table = SweepTable(seeds=table.seeds, over=axes | flatten(over or {}), cases=cases)
-    planned = plan(base, table)
+    planned = plan(base, table, changes)
     cells = make_cells(planned, cores_per_cell(len(planned), engine))
     return start("sweep", cells, out, engine, ray_address, progress)
 
@@ -95,7 +91,6 @@ def start(
     # A comparison checks all its cells first. A sweep needs one that can run; others may fail.
     loaded: dict[str, Dataset] = {}
     faults = []
-    drop_caches()
     for cell in cells:
         check_engine(engine, cell.settings)
     for cell in cells:
@@ -121,10 +116,14 @@ def resume(
 ) -> Run | Study:
     """Go on with a stopped run, comparison or sweep. It ends as if it had never stopped."""
     path, ray = Path(path).expanduser().absolute(), RayOptions.at(ray_address)
+    if is_study(path.parent):
+        raise InputError(f"That is a cell of a study: resume {path.parent}.")
     if not is_study(path):
         return resume_run(path, engine, ray, progress)
+    forget_earlier_runs()
     study = open_study(path)
     with claimed(path, new=False):
+        study.require_unchanged_files()
         return _finish(study, {}, engine, ray, progress)
 
 

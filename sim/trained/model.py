@@ -1,6 +1,7 @@
 """A run's model, loaded with the preprocessing that it was trained with."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from flower_amc.errors import InputError
 from flower_amc.models import Blueprint, load_weights
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
-from flower_amc.settings.sources import flatten
+from flower_amc.settings.sources import NAMED_SOURCES, flatten
 from sim.runs import formats
 from sim.runs.folder import Run
 
@@ -47,17 +48,21 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 def unseen_data(run: Run, settings: Settings) -> Dataset:
     """The data of `settings` in the model's classes, without a test frame that it trained on."""
     dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
-    trained_on = run.settings
-    if settings.data.source == trained_on.data.source != "synthetic" and (
-        dataset_key(settings) != dataset_key(trained_on)
-    ):  # another choice of frames splits the file differently
-        if dataset.frame_length != run.result["frame_length"]:
-            raise InputError("Frames of another length would overlap those that it trained on.")
-        seen = {hash(frame.tobytes()) for frame in load_dataset(trained_on).train.iq}
-        test = dataset.test
-        new = np.array([hash(frame.tobytes()) not in seen for frame in test.iq])
-        if not new.any():
-            raise InputError("The model trained on all the test frames of that choice.")
-        test = Frames(test.iq[new], test.labels[new], test.snr_db[new])
-        dataset = Dataset(dataset.classes, dataset.train, dataset.validation, test)
-    return dataset
+    before = run.settings
+    sources = {settings.data.source, before.data.source}
+    if sources & set(NAMED_SOURCES) or dataset_key(settings) == dataset_key(before):
+        return dataset
+    # Another choice of frames, or a copy or a part of the file, is split differently.
+    if dataset.frame_length != run.result["frame_length"]:
+        raise InputError("Frames of another length could overlap those that it trained on.")
+    try:
+        seen = {hash(frame.tobytes()) for frame in load_dataset(before).train.iq}
+    except InputError as error:
+        raise InputError(
+            f"The run's own data is needed, to leave its frames out: {error}"
+        ) from None
+    test = dataset.test
+    new = np.array([hash(frame.tobytes()) not in seen for frame in test.iq])
+    if not new.any():
+        raise InputError("The model trained on all the test frames of that data.")
+    return replace(dataset, test=Frames(test.iq[new], test.labels[new], test.snr_db[new]))

@@ -65,3 +65,8 @@ def test_class_names_match_whatever_their_spelling():
         len({spelling_free(name) for name in ("16QAM", "64QAM", "1", "-1", "AM-SSB", "AM-DSB")})
         == 6
     )
+
+
+def test_few_frames_still_span_a_range_of_snrs():
+    keys = {"data.frames-per-class": 50, "data.snr-min-db": -20, "data.snr-max-db": 18}
+    assert load_dataset(build(SMALL, keys)).test.snr_db.mean() == pytest.approx(-1, abs=1)

@@ -220,12 +220,29 @@ def test_recordings_never_share_a_sample_between_parts(tmp_path, files):
         (tmp_path / name).mkdir()
         (tmp_path / name / "._0.cfile").write_bytes(b"macOS")
         for number in range(files):
-            IQ.tofile(tmp_path / name / f"{number}.cfile")
+            RNG.normal(size=768).astype("f4").tofile(tmp_path / name / f"{number}.cfile")
     catalog = open_catalog(tmp_path, options(tmp_path, frame_length=16))
     parts = assign_parts(catalog, np.arange(len(catalog)), RNG)
     assert len(set(zip(catalog.labels, parts, strict=True))) == 6
     whole = len(set(zip(catalog.recordings, parts, strict=True))) == 2 * files
     assert whole == (files >= 3)
+
+
+def test_a_copy_of_a_recording_stays_in_the_same_part(tmp_path):
+    for number in range(5):
+        samples = RNG.normal(size=768).astype("f4")
+        for name in ("a", "copy of a"):
+            samples.tofile(tmp_path / f"{name}{number}.cfile")
+    catalog = open_catalog(tmp_path, options(tmp_path, frame_length=16))
+    parts = assign_parts(catalog, np.arange(len(catalog)), RNG)
+    assert np.array_equal(*np.split(parts, 2))
+
+
+def test_a_class_that_would_only_be_tested_is_refused(tmp_path):
+    notes = [{"sample_start": 0, "label": "A"}, {"sample_start": 320, "label": "B"}]
+    path = write_sigmf(tmp_path / "a", IQ.tobytes(), annotations=notes)
+    with pytest.raises(InputError, match="'B' has no train frames"):
+        read_dataset(options(path, frame_length=8), 0)
 
 
 def test_windows_that_overlap_by_half_never_share_a_sample(tmp_path):

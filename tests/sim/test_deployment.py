@@ -132,6 +132,15 @@ def test_two_supernodes_train_and_score_on_their_own_files(
         assert frames == {"16QAM": 6, "BPSK": 2, "QPSK": 4}
 
 
+# Ray without its process that asks cloud metadata addresses, and with two nodes on loopback.
+RAY_COMMAND = """import types
+from ray._private import node
+from ray.scripts import scripts
+node.Node.start_api_server = lambda *args, **kwargs: None
+constants = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
+scripts.ray_constants = types.SimpleNamespace(**constants)
+scripts.main()
+"""
 VANISHES = """import os, ray
 from strategies.fedavg import *
 class C(FedAvgClient):
@@ -151,13 +160,10 @@ def test_a_cluster_of_two_nodes_needs_no_shared_files_and_gives_the_same_model(
     daemons, shell, tiny_file, tmp_path, train, weights
 ):
     port = free_port()
-    # `ray start`, without the process that asks cloud metadata addresses
-    start = "from ray._private.node import Node; Node.start_api_server = lambda *a, **k: None\n"
-    start += "from ray.scripts.scripts import main; main()"
     node = (
         "python",
         "-c",
-        start,
+        RAY_COMMAND,
         "start",
         "--block",
         "--num-cpus=1",

@@ -105,3 +105,16 @@ def test_a_faulty_plugin_is_traced_to_its_own_line(train, tmp_path, source, kind
     (tmp_path / "m.py").write_text(source)
     with pytest.raises(kind, match=message):
         train(f"{tmp_path}/m.py:M")
+
+
+def test_flowers_strategies_neither_wait_for_ever_nor_pass_off_an_untrained_model(train, tmp_path):
+    (tmp_path / "m.py").write_text(
+        "from flwr.serverapp.strategy import *\n"
+        "class M(FedAvg):\n"
+        "    def __init__(self): super().__init__()"
+    )
+    assert train(f"{tmp_path}/m.py:M", clients=1).result["steps"] == 6
+    with pytest.raises(InputError, match="at most 1"):
+        train("flwr.serverapp.strategy:FedAvg", {"strategy.fraction-train": 50})
+    with pytest.raises(RunError, match="gave no model"):
+        train("flwr.serverapp.strategy:Bulyan", dropout=0.1)

@@ -96,7 +96,9 @@ def test_reproduce_makes_every_table_and_figure(cli):
 
 
 def test_latency_payloads_agree_with_a_runs_ledger(cli, train, tiny_file):
-    rows = json.loads(cli("latency", tiny_file, "--ratio", "0:1", "--json").stdout)["rows"]
+    rows = json.loads(
+        cli("latency", tiny_file, "--set", "rounds=3", "--ratio", "0:1", "--json").stdout
+    )["rows"]
     training = {row["scheme"]: row for row in rows if row["phase"] == "training"}
     for scheme, method in (("split, cut 1", "split"), ("fedavg", "fedavg"), ("central", "central")):
         link = train(
@@ -143,3 +145,24 @@ def test_a_latex_table_compiles_whatever_its_text(tmp_path):
         ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, check=True
     )
     assert (tmp_path / "a.pdf").exists()
+
+
+def test_an_edited_plugin_is_read_again_but_never_joins_finished_cells(sweep, tmp_path):
+    plugin, axis = tmp_path / "m.py", {"method": [f"{tmp_path}/m.py:M"]}
+    plugin.write_text("class M(:")
+    with pytest.raises(InputError, match="SyntaxError"):
+        sweep(axis)
+    plugin.write_text("from strategies.local import Local as M")
+    study = sweep(axis, seeds=2)
+    shutil.rmtree(study.path / study.cells[1].name)
+    plugin.write_text("from strategies.split import SplitAMC as M")
+    with pytest.raises(InputError, match=r"m\.py has changed"):
+        sim.resume(study.path, engine="inline")
+
+
+def test_a_hops_own_key_wins_over_a_varied_link_key(sweep):
+    study = sweep({"link.snr-db": [0, 30]}, **{"uplink.snr-db": 5})
+    assert [(c.settings.uplink.snr_db, c.settings.relay.snr_db) for c in study.cells] == [
+        (5, 0),
+        (5, 30),
+    ]

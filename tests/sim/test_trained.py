@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -38,7 +39,8 @@ def test_evaluate_never_scores_a_frame_that_was_trained_on(train, tmp_path):
     )
     run = train(changes={"data.source": tmp_path / "a.npz", "data.frames-per-class": 100})
     seen = {frame.tobytes() for frame in load_dataset(run.settings).train.iq}
-    test = unseen_data(run, changed(run.settings, {"data.frames-per-class": 90})).test
+    copy = {"data.source": shutil.copy(tmp_path / "a.npz", tmp_path / "b.npz")}
+    test = unseen_data(run, changed(run.settings, copy | {"data.frames-per-class": 90})).test
     assert 0 < len(test) < 36
     assert not seen & {frame.tobytes() for frame in test.iq}
 

@@ -51,6 +51,19 @@ class Stretch:
         return samples[start - low : stop - low]
 
 
+def _one_number_for_copies(stretches: Sequence[Stretch]) -> dict[int, int]:
+    """A recording that is there twice, say packed and unpacked, must stay in one part."""
+    numbers: dict[int, int] = {}
+    by_content: dict[tuple[int, int, bytes], int] = {}
+    for stretch in stretches:
+        if stretch.recording not in numbers:
+            middle = (stretch.start + stretch.stop) // 2
+            probe = stretch.read(middle, min(stretch.stop, middle + 256)).tobytes()
+            key = stretch.start, stretch.stop, probe
+            numbers[stretch.recording] = by_content.setdefault(key, stretch.recording)
+    return numbers
+
+
 def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings) -> Catalog:
     length = data.frame_length or DEFAULT_FRAME_LENGTH
     usable = [stretch for stretch in stretches if stretch.stop - stretch.start >= length]
@@ -75,6 +88,7 @@ def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings
         ]
         return np.concatenate(pieces).reshape(len(rows), length)
 
+    recording_of = _one_number_for_copies(usable)
     classes, labels = index_labels([stretch.label for stretch in usable])
     return Catalog(
         path,
@@ -83,7 +97,9 @@ def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings
         np.broadcast_to(np.nan, len(owners)),
         length,
         read,
-        recordings=np.array([stretch.recording for stretch in usable], np.int32)[owners],
+        recordings=np.array([recording_of[stretch.recording] for stretch in usable], np.int32)[
+            owners
+        ],
         starts=starts,
         reach=max(stretch.reach for stretch in usable),
     )
