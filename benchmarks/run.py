@@ -22,7 +22,7 @@ class Work(NamedTuple):
 WORKS = {
     "split-64": Work("split", 64, 2, 21),
     "split-16": Work("split", 16, 2, 41),
-    "fedavg-2-64": Work("fedavg", 64, 2, 8),
+    "fedavg-2-64": Work("fedavg", 64, 2, 13),
     "fedavg-100-16": Work("fedavg", 16, 100, 3),
     "empty-1000": Work("empty", 1, 1000, 3),
 }

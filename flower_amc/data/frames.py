@@ -9,6 +9,8 @@ import torch
 
 from flower_amc.signals.images import IMAGE_SIZE, constellation_images
 
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+
 SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
 
 
@@ -58,10 +60,7 @@ def unit_rms(iq: np.ndarray) -> np.ndarray:
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     """A tensor on the array's own memory, for reading only: that memory may be shared."""
-    if array.flags.writeable:
-        return torch.from_numpy(array)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array)
+    return torch.from_numpy(array)
 
 
 def render(iq: np.ndarray | torch.Tensor, view: str) -> torch.Tensor:

@@ -50,9 +50,6 @@ def resnet18(classes: int, width: int) -> list[nn.Module]:
     for inputs in (width, 2 * width, 4 * width):
         outputs = 2 * inputs
         stages.append(nn.Sequential(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
-    for layer in nn.Sequential(*stages).modules():
-        if isinstance(layer, nn.Conv2d):
-            nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
 
 

@@ -58,7 +58,7 @@ def to_record(value: torch.Tensor | Weights) -> ArrayRecord:
     if isinstance(value, Received) and value.record is not None:
         return value.record
     tensors = {_LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
-    return record_of({k: encode(t.detach().contiguous().cpu().numpy()) for k, t in tensors.items()})
+    return record_of({k: encode(t.detach().cpu().numpy()) for k, t in tensors.items()})
 
 
 def from_record(record: ArrayRecord) -> Any:
