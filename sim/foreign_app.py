@@ -24,15 +24,15 @@ from sim.engines.ray_session import RayOptions, ray_session
 _BUNDLED = {".py", ".toml", ".md", ".yaml", ".yml", ".json"}  # as `flwr run` bundles them
 _MOST_BUNDLE_BYTES = 50_000_000
 
+_unpacked: list[object] = []  # each temporary folder lasts as long as its entry here
+
 
 def _load(folder: Path, reference: str) -> Any:
     """Import from the app's folder. Its own sim.py wins over our package while it loads."""
     module, _, attribute = reference.partition(":")
-    shadows = (folder / "sim.py").exists() or (folder / "sim" / "__init__.py").exists()
-    is_ours = shadows and folder == Path(__file__).parent.parent
-    ours = {
-        k: m for k, m in sys.modules.items() if shadows and not is_ours and k.split(".")[0] == "sim"
-    }
+    own_sim = (folder / "sim.py").exists() or (folder / "sim" / "__init__.py").exists()
+    shadows = own_sim and folder != Path(__file__).parent.parent
+    ours = {k: m for k, m in sys.modules.items() if shadows and k.split(".")[0] == "sim"}
     sys.path.insert(0, str(folder))
     for name in ours:
         del sys.modules[name]
@@ -62,9 +62,6 @@ def _load_client_app(folder: Path, reference: str, bundle: bytes | None) -> Clie
         zipfile.ZipFile(io.BytesIO(bundle)).extractall(folder)
         _unpacked.append(unpacked)
     return _load(folder, reference)
-
-
-_unpacked: list[object] = []  # each folder lasts as long as its entry here
 
 
 def _placed(error: BaseException, folder: Path) -> str:

@@ -92,12 +92,13 @@ class Blueprint:
         name, cut = self.settings.model.name, self.settings.model.cut
         remedy = "Lower model.width, batch-size or data.frame-length."
         if name == "resnet18":  # the one model whose weights alone can outgrow a machine
-            require_memory(16 * 2730 * self.settings.model.width**2, "This model", remedy)
+            parameters = 2730 * self.settings.model.width**2
+            require_memory(16 * parameters, "This model", remedy)
         kept = []  # what the backward pass keeps of two frames
         try:
             model = self.build()
             with torch.autograd.graph.saved_tensors_hooks(
-                lambda x: kept.append(x.nbytes * (not x.is_leaf and x.shape[:1] != ())),
+                lambda x: kept.append(0 if x.is_leaf else x.nbytes),
                 lambda x: x,
             ):
                 logits = model(placed(torch.ones(2, *self.input_shape), self.device))

@@ -1,10 +1,11 @@
-"""Every non-public name of Flower and Ray that we use. A test fails when a release moves one."""
+"""The non-public names of Flower and Ray that we use. A test fails when a release moves one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
-from flwr.app import Message
+from flwr.app import Message, Metadata
 from flwr.common.constant import SUPERLINK_NODE_ID as SERVER_NODE_ID
 from flwr.common.constant import ErrorCode
 from flwr.supercore.run import Run
@@ -20,6 +21,16 @@ def become_part_of(run_id: int) -> None:
 
 def set_message_id(message: Message, message_id: str) -> None:
     vars(message.metadata)["_message_id"] = message_id
+
+
+def metadata_fields(message: Message) -> dict[str, Any]:
+    return dict(vars(message.metadata))
+
+
+def metadata_from(fields: dict[str, Any]) -> Metadata:
+    metadata = Metadata.__new__(Metadata)
+    vars(metadata).update(fields)
+    return metadata
 
 
 @contextmanager

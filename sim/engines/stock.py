@@ -1,4 +1,4 @@
-"""Flower's own simulation engine, untouched: the reference that ours must equal."""
+"""Flower's own simulation engine: the reference that ours must equal."""
 
 import logging
 import threading

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from flower_amc.channel.arrays import raw_array, record_of
+from sim.engines.private_names import metadata_fields, metadata_from
 
 Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
@@ -39,7 +40,7 @@ def thaw(frozen: Records) -> RecordDict:
 
 
 def to_wire(message: Message) -> Wire:
-    metadata = dict(vars(message.metadata))
+    metadata = metadata_fields(message)
     if message.has_error():
         return metadata, None, message.error
     return metadata, freeze(message.content), None
@@ -47,8 +48,7 @@ def to_wire(message: Message) -> Wire:
 
 def from_wire(wire: Wire) -> Message:
     fields, content, error = wire
-    metadata = Metadata.__new__(Metadata)
-    vars(metadata).update(fields)
+    metadata = metadata_from(fields)
     records: Any = None if content is None else thaw(content)
     return Message(metadata=metadata, content=records, error=error)  # type: ignore[call-overload]
 

@@ -43,69 +43,54 @@ def privacy_table(leaks: list[Leak]) -> Table:
     return Table("privacy", "What the server learns of the frames", columns, rows, NOTE)
 
 
+def _about(leak: Leak, with_snr: bool) -> list[str]:
+    return [
+        str(value) if key in ("method", "case") else f"{key}={value}"
+        for key, value in _conditions(leak.row).items()
+        if key not in ("seed", "cut") and (with_snr or "snr-db" not in key)
+    ]
+
+
+def _rebuilt(lines: list[list[Leak]]) -> Picture:
+    """Of several runs, each at its leakiest; of one run, each condition or else several frames."""
+    if len(lines) > 1:
+        columns = [(max(line, key=lambda x: x.row["distance_correlation"]), 0) for line in lines]
+    elif len(lines[0]) > 1:
+        columns = [(leak, 0) for leak in lines[0]]
+    else:
+        columns = [(lines[0][0], frame) for frame in range(len(lines[0][0].pictures["frame"]))]
+    columns = columns[:_MOST_COLUMNS]
+    figure, axes = panels(len(_ROWS) * len(columns), len(columns), (1.6, 1.6))
+    for row, (key, label) in enumerate(_ROWS.items()):
+        for column, (leak, frame) in enumerate(columns):
+            title = "" if row else "\n".join(_about(leak, with_snr=True))
+            show_constellation(axes[row * len(columns) + column], leak.pictures[key][frame], title)
+        axes[row * len(columns)].set_ylabel(label)
+    return Picture("privacy-rebuilt", "Held-out frames, and what the server makes of them.", figure)
+
+
+def _tradeoff(lines: dict[str, list[Leak]]) -> Picture:
+    figure, axes = panels(3, 3, (3.4, 3.0), sharey=True)
+    for index, (name, line) in enumerate(lines.items()):
+        rows = [leak.row for leak in line]
+        leaked = [[row["distance_correlation"] for row in rows]] + [
+            [max(0, 1 - row[key] / row["error_class_mean"]) for row in rows]
+            for key in ("error_with_lower", "error_without_lower")
+        ]
+        accuracies = [row["accuracy_over_link"] for row in rows]
+        for panel, xs in zip(axes, leaked, strict=True):
+            panel.plot(xs, accuracies, marker="o", gid=name, **line_style(index))
+    labels = "distance correlation", "share rebuilt: has lower", "share rebuilt: lacks lower"
+    for panel, label in zip(axes, labels, strict=True):
+        panel.set(xlabel=label, xlim=(-0.03, 1.03))
+    axes[0].set_ylabel("accuracy over the link (%)")
+    legend_below(figure, axes[0])
+    return Picture("privacy-tradeoff", "Accuracy against what leaks.", figure)
+
+
 @styled()
 def privacy_pictures(leaks: list[Leak]) -> list[Picture]:
     lines: dict[str, list[Leak]] = {}
     for leak in leaks:
-        name = ", ".join(
-            f"{k}={v}" if k == "cut" else str(v)
-            for k, v in _conditions(leak.row).items()
-            if "snr-db" not in k and k != "seed"
-        )
-        lines.setdefault(name, []).append(leak)
-    # For each line, the condition that leaks most; for a single line, all its conditions.
-    shown = [max(group, key=lambda x: x.row["distance_correlation"]) for group in lines.values()]
-    columns = [(leak, 0) for leak in (shown if len(lines) > 1 else leaks)][:_MOST_COLUMNS]
-    columns = (
-        columns
-        if len(columns) > 1
-        else [(leaks[0], at) for at in range(len(leaks[0].pictures["frame"]))]
-    )
-    figure, axes = panels(len(_ROWS) * len(columns), len(columns), (1.6, 1.6))
-    for row, (key, label) in enumerate(_ROWS.items()):
-        for column, (leak, at) in enumerate(columns):
-            about = [
-                f"{k}={v}" if k == "cut" or "." in k else str(v)
-                for k, v in _conditions(leak.row).items()
-                if k != "seed"
-            ]
-            show_constellation(
-                axes[row * len(columns) + column],
-                leak.pictures[key][at],
-                "\n".join(about) * (row == 0),
-            )
-        axes[row * len(columns)].set_ylabel(label)
-    pictures = [
-        Picture("privacy-rebuilt", "Held-out frames, and what the server makes of them.", figure)
-    ]
-    if len(leaks) > 1:
-        figure, axes = panels(3, 3, (3.4, 3.0), sharey=True)
-        for index, (name, group) in enumerate(lines.items()):
-            rows = [leak.row for leak in group]
-            leaked = [[row["distance_correlation"] for row in rows]]
-            leaked += [
-                [min(2, row[k] / row["error_class_mean"]) for row in rows]
-                for k in ("error_with_lower", "error_without_lower")
-            ]
-            for panel, xs in zip(axes, leaked, strict=True):
-                panel.plot(
-                    xs,
-                    [row["accuracy_over_link"] for row in rows],
-                    marker="o",
-                    gid=name,
-                    **line_style(index),
-                )
-        for panel, label in zip(
-            axes,
-            (
-                "distance correlation",
-                "error over the class mean's: has lower",
-                "the same: lacks lower (2 at most)",
-            ),
-            strict=True,
-        ):
-            panel.set_xlabel(label)
-        axes[0].set_ylabel("accuracy over the link (%)")
-        legend_below(figure, axes[0])
-        pictures.append(Picture("privacy-tradeoff", "Accuracy against what leaks.", figure))
-    return pictures
+        lines.setdefault(", ".join(_about(leak, with_snr=False)), []).append(leak)
+    return [_rebuilt(list(lines.values())), *([_tradeoff(lines)] if len(leaks) > 1 else [])]

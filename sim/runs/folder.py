@@ -22,6 +22,7 @@ from flower_amc.settings.syntax import read_toml
 from sim.runs import formats
 
 _LOCK = ".lock"
+_LEFTOVER = re.compile(r"\.(lock|DS_Store|.*\.partial)")
 
 
 def slug(text: str) -> str:
@@ -54,10 +55,7 @@ def claimed(path: Path, new: bool) -> Iterator[None]:
     """Be the folder's only writer. The claim ends with the process, however that ends."""
 
     def require_empty() -> None:
-        if new and any(
-            not entry.name.startswith((_LOCK, ".DS_Store")) and entry.suffix != ".partial"
-            for entry in path.iterdir()
-        ):
+        if new and any(not _LEFTOVER.fullmatch(entry.name) for entry in path.iterdir()):
             raise InputError(
                 f"{path} is not empty, and a run is never overwritten. Choose another folder, "
                 "or go on with `flower-amc resume`."

@@ -34,17 +34,13 @@ class Scorer:
         count = (
             min(settings.clients, MOST_PERSONAL_MODELS, len(frames)) if job.method.personal else 1
         )
-        own_rows: Any = (
-            count > 1
-            and settings.recalibrate
-            and (partition(dataset.train, settings.data, settings.clients, settings.seed))
-        )
+        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
         tallies = []
         for place in reversed(range(count)):
             client, rows = place * settings.clients // count, slice(place, None, count)
             self.model.load(job.method.whole_model(round, client))
             if settings.recalibrate:
-                own = own_rows[client] if own_rows else None
+                own = shares[client] if job.method.personal else None
                 recalibrate(self.model.module, dataset.train, job.blueprint, own)
             share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
             sender = client if job.method.personal else None
