@@ -24,7 +24,7 @@ def export(run: Run, folder: Path, segments: bool) -> list[Path]:
     )
     for parameter in model.parameters():
         parameter.data = parameter.data.contiguous()
-    parts = {"model": (model, "frames", "logits")}
+    parts: dict[str, tuple[torch.nn.Module, str, str]] = {"model": (model, "frames", "logits")}
     if segments:
         parts = {
             "lower": (model[:cut], "frames", "smashed"),
