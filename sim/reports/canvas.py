@@ -62,6 +62,15 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % 4]}
 
 
+def line_styles(names: list[str]) -> list[int]:
+    """Indices for `line_style`: where names read "method, rest", a colour and a dash for each."""
+    parts = [name.partition(", ") for name in names]
+    firsts, rests = (list(dict.fromkeys(part[at] for part in parts)) for at in (0, 2))
+    if not 1 < len(firsts) <= len(COLOURS) or len(rests) > len(DASHES):
+        return list(range(len(names)))
+    return [firsts.index(first) + len(COLOURS) * rests.index(rest) for first, _, rest in parts]
+
+
 def log_scale(axis: Any) -> None:
     """With plain numbers for ticks, as mathtext is off."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})

@@ -14,6 +14,7 @@ from sim.reports.canvas import (
     Picture,
     legend_below,
     line_style,
+    line_styles,
     log_scale,
     panels,
     show_constellation,
@@ -66,11 +67,12 @@ def learning_curves(groups: list[Group]) -> Picture:
         "airtime_s": "airtime (s)",
         "energy_j": "energy (J)",
     }
+    styles = line_styles([group.name for group in groups[:MOST_LINES]])
     figure, axes = panels(5, 5, (2.3, 2.9), sharey=True)
     for panel, (column, label) in zip(
         axes, {"steps": "training batches", **costs}.items(), strict=True
     ):
-        for index, group in enumerate(groups[:MOST_LINES]):
+        for index, group in zip(styles, groups, strict=False):
             draw_curve(panel, group, column, index, group.name)
         xs = np.concatenate([line.get_xdata() for line in panel.get_lines()])
         xs = xs[np.isfinite(xs)]
@@ -98,7 +100,9 @@ def against_axis(groups: list[Group]) -> Picture | None:
         rest = Group({k: v for k, v in group.labels.items() if k != key}, {})
         lines.setdefault(rest.name, []).append(group)
     figure, axes = panels(3, 3, (3.6, 3.0))
-    for index, (name, members) in enumerate(list(lines.items())[:MOST_LINES]):
+    names = list(lines)[:MOST_LINES]
+    for index, name in zip(line_styles(names), names, strict=True):
+        members = lines[name]
         xs = [group.labels[key] for group in members]
         draw_band(axes[0], xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
         for panel, cost in zip(axes[1:], ("values", "seconds"), strict=True):
