@@ -110,5 +110,6 @@ def measure(work, client_cpus):
         result.append(plain.seconds_per_round(lambda: next(rounds), work.rounds))
 
     resources = {"client_resources": {"num_cpus": client_cpus, "num_gpus": 0}}
-    run_simulation(server, client, work.clients, backend_config=resources)
+    config = resources | {"init_args": {"address": "local"}}
+    run_simulation(server, client, work.clients, backend_config=config)
     return result[0]

@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 
 import numpy as np
@@ -37,6 +38,9 @@ def daemons(tmp_path, shell, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(home))
     monkeypatch.setenv("FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION", "1")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Or `ray start` leaves an address that every later ray.init tries to join. Short, for sockets.
+    ray_folder = tempfile.mkdtemp()
+    monkeypatch.setenv("RAY_TMPDIR", ray_folder)
     with (tmp_path / "daemons.log").open("w") as log:
         yield lambda *words: subprocess.Popen(
             list(map(str, words)), cwd=home, stdout=log, stderr=log
@@ -50,6 +54,7 @@ def daemons(tmp_path, shell, monkeypatch):
         with contextlib.suppress(psutil.NoSuchProcess):
             for each in (*process.children(recursive=True), process):
                 each.kill()
+    shutil.rmtree(ray_folder, ignore_errors=True)
 
 
 @pytest.fixture
