@@ -7,8 +7,8 @@ import plain
 import torch
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
-from pfl.callback import TrainingProcessCallback
-from pfl.data import ArtificialFederatedDataset
+from pfl.callback.base import TrainingProcessCallback
+from pfl.data import FederatedDataset
 from pfl.data.dataset import Dataset
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics
@@ -47,7 +47,7 @@ class Clock(TrainingProcessCallback):
 def measure(work):
     network, clock = Network(work.width), Clock()
     model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), 1.0))
-    users = ArtificialFederatedDataset(lambda _: Dataset(plain.batch()), lambda: plain.BATCH)
+    users = FederatedDataset(lambda _: Dataset(plain.batch()), lambda: 0)
     FederatedAveraging().run(
         NNAlgorithmParams(work.rounds, 10**6, work.clients, 0),
         SimulatedBackend(users, None, [Link()]),
