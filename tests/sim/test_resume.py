@@ -90,14 +90,19 @@ def test_stored_settings_repeat_the_run(train, tmp_path):
 def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
     shell, tiny_file, tmp_path, train
 ):
-    keys = {"rounds": 150, "checkpoint-seconds": 0.05, "model.name": "deepset", "optimizer": "adam"}
+    keys = {"rounds": 300, "checkpoint-seconds": 0.05, "model.name": "deepset", "optimizer": "adam"}
     first = ["sweep", tiny_file, "--over", "method=split,fedavg,local", "--out", "s"]
     first += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
     rng = random.Random(0)
     for words, stop in ((first, signal.SIGKILL), (["resume", "s"], signal.SIGINT)):
         began = time.time()
         driver = subprocess.Popen(
-            ["flower-amc", *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+            ["flower-amc", *words],
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A test run started in the background would pass on an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         while not any(p.stat().st_mtime > began for p in tmp_path.glob("s/*/history.csv")):
             assert driver.poll() is None, driver.stderr.read()
