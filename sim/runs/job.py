@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.names import natural_order, spelling_free
@@ -24,6 +26,7 @@ class Job:
     blueprint: Blueprint
     method: Method
     dataset: Dataset | None  # None where the nodes hold the frames
+    shares: list[np.ndarray]  # each client's rows of the training frames
     mean_frames: float  # training frames a client
     trainer_bytes: int
     saved: dict[str, Any] | None = None  # the state to go on from
@@ -56,11 +59,12 @@ def prepare(
     settings: Settings, dataset: Dataset | None = None, holdings: Sequence[Holding] = ()
 ) -> Job:
     settings = complete(settings)
+    shares: list[np.ndarray] = []
     if holdings:
         blueprint, frames = _joint_blueprint(settings, holdings), sum(h.frames for h in holdings)
     else:
         dataset = dataset or load_dataset(settings)
-        partition(dataset.train, settings.data, settings.clients, settings.seed)
+        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
         blueprint = Blueprint(settings, dataset.classes, dataset.frame_length)
         frames = len(dataset.train)
     trainer_bytes = blueprint.check()
@@ -73,4 +77,4 @@ def prepare(
     require_memory(
         trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
     )
-    return Job(blueprint, method, dataset, frames / settings.clients, trainer_bytes)
+    return Job(blueprint, method, dataset, shares, frames / settings.clients, trainer_bytes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from flower_amc.data import Frames, partition
+from flower_amc.data import Frames
 from flower_amc.metrics.scoring import Tally, evaluating, inputs_of, recalibrate, tally
 from flower_amc.strategy import Average, Learner, Round, scoring
 from sim.runs.job import Job
@@ -34,13 +34,12 @@ class Scorer:
         count = (
             min(settings.clients, MOST_PERSONAL_MODELS, len(frames)) if job.method.personal else 1
         )
-        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
         tallies = []
         for place in reversed(range(count)):
             client, rows = place * settings.clients // count, slice(place, None, count)
             self.model.load(job.method.whole_model(round, client))
             if settings.recalibrate:
-                own = shares[client] if job.method.personal else None
+                own = job.shares[client] if job.method.personal else None
                 recalibrate(self.model.module, dataset.train, job.blueprint, own)
             share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
             sender = client if job.method.personal else None

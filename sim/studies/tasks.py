@@ -51,8 +51,7 @@ def record_failure(folder: RunFolder, reason: str) -> None:
 
 def tasks(study: Study, loaded: dict[str, Dataset]) -> Iterator[tuple[Task, Dataset]]:
     """Each unfinished cell with its data. `loaded` holds the one data set in use."""
-    cells = unfinished(study)
-    for cell in cells:
+    for cell in unfinished(study):
         folder, key = study.folder(cell), dataset_key(cell.settings)
         folder.path.mkdir(exist_ok=True)
         folder.store(cell.settings)
