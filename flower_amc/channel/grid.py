@@ -7,7 +7,7 @@ from typing import Any
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from flower_amc.channel.arrays import encode, record_of, view
+from flower_amc.channel.arrays import record_holding, values_of
 from flower_amc.channel.marks import MARKS, Mark, marks_of
 from flower_amc.channel.mod import LEDGER, STAMP
 from flower_amc.channel.transmission import flat_floats, restored
@@ -131,7 +131,7 @@ class ChannelGrid(Grid):
     def _summed_in_air(self, replies: Iterable[tuple[Message, int]]) -> Iterator[Message]:
         """Take out the records that add up in the air. The last reply carries their sum."""
         hop, seed = self.settings.uplink, self.settings.seed
-        sums: dict[str, tuple[AirSum, dict[str, Any]]] = {}
+        sums: dict[str, tuple[AirSum, Mapping[str, Any]]] = {}
         held = None
         for reply, client in replies:
             moment = f"{self._round}.{self._exchanges[reply.metadata.src_node_id]}"
@@ -139,7 +139,7 @@ class ChannelGrid(Grid):
             reply.content.pop(MARKS, None)
             for name in [name for name, kind in marks.items() if kind == Mark.AIR_SUM]:
                 record: Any = reply.content.pop(name)
-                arrays = {key: view(array) for key, array in record.items()}
+                arrays = values_of(record)
                 if name not in sums:
                     places = range(len(hop.client_distances_m[: self.settings.clients]) or 1)
                     farthest = min((open_link(hop, at) for at in places), key=lambda x: x.snr)
@@ -160,7 +160,7 @@ class ChannelGrid(Grid):
             self.ledger["uplink"] = self.ledger["uplink"].plus(usage)
             if flats:
                 total = restored(like, list(flat_floats(like)), flats)
-                held.content[name] = record_of({key: encode(a) for key, a in total.items()})
+                held.content[name] = record_holding(total)
         yield held
 
     def get_node_ids(self) -> Iterable[int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
-from flower_amc.channel.arrays import array_records, encode, record_of, view
+from flower_amc.channel.arrays import array_records, record_holding, values_of
 from flower_amc.channel.marks import Mark, marks_of
 from flower_amc.channel.transmission import transmit, transmit_in_blocks
 from flower_amc.errors import RunError
@@ -44,12 +44,12 @@ def channel_mod(
                 continue
             link = open_link(settings.hops[hop], client)
             rng = generator(settings.seed, hop, stamp["moment"], client, name)
-            sent = {key: view(array) for key, array in record.items()}
+            sent = values_of(record)
             if marks.get(name) == Mark.BLOCKS:
                 received, usage = transmit_in_blocks(sent, link, rng, settings.batch_size)
             else:
                 received, usage = transmit(sent, link, rng)
-            arrived[name] = record_of({key: encode(array) for key, array in received.items()})
+            arrived[name] = record_holding(received)
             ledger[f"{hop}:{name}"] = [float(amount) for amount in usage]
         return arrived
 

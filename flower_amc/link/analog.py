@@ -10,7 +10,13 @@ from flower_amc.randomness import standard_normal
 
 
 def energy(array: np.ndarray) -> float:
-    return float(np.dot(array, array))
+    return float(array.dot(array))
+
+
+def _energy_about(array: np.ndarray, mean: float) -> float:
+    whole, of_mean = energy(array), array.size * mean * mean
+    # Subtracting saves a copy, but loses digits once the mean holds much of the energy.
+    return energy(array - mean) if 2 * of_mean > whole else whole - of_mean
 
 
 class AnalogLink(Link):
@@ -41,8 +47,7 @@ class AnalogLink(Link):
             arrived = noise[start : start + array.size].astype(array.dtype, copy=False)
             start += array.size
             mean = float(array.sum()) / array.size if equal else 0.0
-            centred = array - mean if equal else array
-            own_energy = energy(centred)
+            own_energy = _energy_about(array, mean)
             scale = math.sqrt(own_energy / array.size) if equal else 1.0
             if scale:  # at equal power, a constant tensor is all in its mean
                 sent_energy += own_energy / scale**2
@@ -51,7 +56,7 @@ class AnalogLink(Link):
             if amplitude == undone:
                 arrived += array
             else:
-                arrived += centred * (amplitude / undone) + mean
+                arrived += (array - mean if equal else array) * (amplitude / undone) + mean
             received.append(arrived)
         usage = self.analog_usage(count * hop.spread, 1.0 if equal else sent_energy / count)
         return received, usage.plus(self.side_usage(2 * len(arrays) * equal))._replace(

@@ -3,16 +3,8 @@
 import torch
 from torch import nn
 
-from flower_amc.models.small_maps import Conv3x3
-
-
-class Residual(nn.Module):
-    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
-        super().__init__()
-        self.body, self.shortcut = body, shortcut
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.body(x).add_(self.shortcut(x)).relu_()
+from flower_amc.models.stages import LargeMaps, MediumMaps, Residual, SmallMaps
+from flower_amc.models.volumes import Conv, Norm
 
 
 class Mean(nn.Module):
@@ -24,32 +16,29 @@ class Mean(nn.Module):
 
 def _block_2d(inputs: int, outputs: int, stride: int = 1) -> Residual:
     body = nn.Sequential(
-        Conv3x3(inputs, outputs, stride),
-        nn.BatchNorm2d(outputs),
+        Conv(inputs, outputs, 3, stride),
+        Norm(outputs),
         nn.ReLU(inplace=True),
-        Conv3x3(outputs, outputs),
-        nn.BatchNorm2d(outputs),
+        Conv(outputs, outputs, 3),
+        Norm(outputs),
     )
     if stride == 1:
         return Residual(body, nn.Identity())
-    projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
-    return Residual(body, nn.Sequential(projection, nn.BatchNorm2d(outputs)))
+    return Residual(body, nn.Sequential(Conv(inputs, outputs, 1, stride), Norm(outputs)))
 
 
 def resnet18(classes: int, width: int) -> list[nn.Module]:
     """Four residual stages, the first with the stem, and the classifier. Standard at width 64."""
     stem = [
-        nn.Conv2d(1, width, 7, 2, padding=3, bias=False),
-        nn.BatchNorm2d(width),
+        Conv(1, width, 7, 2),
+        Norm(width),
         nn.MaxPool2d(3, 2, padding=1),
         nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
     ]
-    stages: list[nn.Module] = [
-        nn.Sequential(*stem, _block_2d(width, width), _block_2d(width, width))
-    ]
-    for inputs in (width, 2 * width, 4 * width):
+    stages: list[nn.Module] = [LargeMaps(*stem, _block_2d(width, width), _block_2d(width, width))]
+    for kind, inputs in ((MediumMaps, width), (SmallMaps, 2 * width), (SmallMaps, 4 * width)):
         outputs = 2 * inputs
-        stages.append(nn.Sequential(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
+        stages.append(kind(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
     return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
 
 

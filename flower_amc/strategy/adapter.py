@@ -10,7 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp.strategy import Strategy
 
 from flower_amc import plugins
-from flower_amc.channel.arrays import array_records, encode, record_of, view
+from flower_amc.channel.arrays import array_records, record_holding, values_of
 from flower_amc.channel.grid import ChannelGrid
 from flower_amc.errors import InputError, RunError, nearest
 from flower_amc.models import Blueprint
@@ -172,11 +172,11 @@ class Adapter(Method):
 
         replies, losses, statistics = [], [], Average()
         for message, reply in zip(messages, round.ask_each(requests, "train"), strict=True):
-            arrays = dict(to_record(reply["weights"]))
-            own = record_of({name: arrays.pop(name) for name in self.statistics})
+            arrays = dict(values_of(to_record(reply["weights"])))
+            own = record_holding({name: arrays.pop(name) for name in values_of(self.statistics)})
             statistics.add(Received(own), reply["frames"])
             losses += reply["losses"]
-            replies.append(self._as_flower_reply(message, record_of(arrays), reply))
+            replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
         aggregated, _ = self.flower.aggregate_train(round.number, replies)
         if aggregated is None and replies and len(round.clients) == self.settings.participants:
             raise RunError(
@@ -184,15 +184,15 @@ class Adapter(Method):
                 "Its settings may need more clients."
             )
         if aggregated is not None:
-            self.parameters = record_of(
-                {k: encode(view(a).astype(self.dtypes[k])) for k, a in aggregated.items()}
+            self.parameters = record_holding(
+                {k: a.astype(self.dtypes[k]) for k, a in values_of(aggregated).items()}
             )
             self.statistics = to_record(statistics.result())
         return losses
 
     def _joined(self, parameters: ArrayRecord) -> Received:
-        arrays = {**parameters, **self.statistics}
-        return Received(record_of({name: arrays[name] for name in self.dtypes}))
+        arrays = {**values_of(parameters), **values_of(self.statistics)}
+        return Received(record_holding({name: arrays[name] for name in self.dtypes}))
 
     def _as_flower_reply(self, to: Message, arrays: ArrayRecord, reply: dict[str, Any]) -> Message:
         metrics = {

@@ -2,6 +2,7 @@
 
 import torch
 
+from flower_amc.machine import computing
 from flower_amc.models.weights import is_variance
 from flower_amc.strategy.payloads import Weights, peek
 
@@ -17,13 +18,14 @@ class Average:
         self.weight = 0.0
 
     def add(self, weights: Weights, weight: float = 1.0) -> None:
-        for name, tensor in peek(weights).items():
-            if not tensor.is_floating_point():
-                self.total[name] = tensor.cpu().clone()
-            elif name in self.total:
-                self.total[name].add_(tensor.cpu(), alpha=weight)
-            else:
-                self.total[name] = tensor.cpu() * weight
+        with computing(1):  # the other cores are training the clients still to come
+            for name, tensor in peek(weights).items():
+                if not tensor.is_floating_point():
+                    self.total[name] = tensor.cpu().clone()
+                elif name in self.total:
+                    self.total[name].add_(tensor.cpu(), alpha=weight)
+                else:
+                    self.total[name] = tensor.cpu() * weight
         self.weight += weight
 
     def result(self) -> dict[str, torch.Tensor]:

@@ -61,7 +61,8 @@ class Client:
     def examples(self, positions: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and labels of some of this client's frames."""
         rows, site = self._rows[positions], self._site
-        inputs = render(site.train_iq[torch.from_numpy(rows)], site.blueprint.view)
+        iq = site.train_iq.index_select(0, torch.from_numpy(rows).to(site.train_iq.device))
+        inputs = render(iq, site.blueprint.view)
         return inputs, torch.from_numpy(site.dataset.train.labels[rows])
 
     def batch(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:

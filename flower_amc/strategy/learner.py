@@ -16,6 +16,12 @@ class Fit(NamedTuple):
     gradient: torch.Tensor | None  # of the loss at the inputs; None for the first stage
 
 
+def _laid_out_like(outputs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    """As it would come from the next stage of a whole model, so that the bits are the same."""
+    device = outputs.device
+    return gradient.to(device) if outputs.is_contiguous() else placed(gradient, device)
+
+
 class Learner:
     """`stages` of the model, starting from the seed's initial weights."""
 
@@ -62,7 +68,7 @@ class Learner:
         """Carry the outputs' gradient back, adding to the parameters'. Returns the inputs'."""
         (inputs, outputs), self._graph = self._graph, []
         if outputs.requires_grad:
-            outputs.backward(placed(gradient, self.device))
+            outputs.backward(_laid_out_like(outputs, gradient))
         return inputs.grad
 
     def backward_loss(self, inputs: torch.Tensor, labels: torch.Tensor) -> Fit:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from flower_amc.channel.arrays import encode, record_of, view
+from flower_amc.channel.arrays import held_by, record_holding, values_of
 from flower_amc.channel.marks import Mark, mark
 from flower_amc.data.frames import as_tensor
 
@@ -50,7 +50,7 @@ class Received(MutableMapping[str, torch.Tensor]):
 def peek(weights: Weights) -> Weights:
     """The same tensors without a copy, for code that only reads them."""
     if isinstance(weights, Received) and weights.record is not None:
-        return {name: as_tensor(view(array)) for name, array in weights.record.items()}
+        return {name: as_tensor(array) for name, array in values_of(weights.record).items()}
     return weights
 
 
@@ -58,11 +58,14 @@ def to_record(value: torch.Tensor | Weights) -> ArrayRecord:
     if isinstance(value, Received) and value.record is not None:
         return value.record
     tensors = {_LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
-    return record_of({k: encode(t.detach().cpu().numpy()) for k, t in tensors.items()})
+    return record_holding(
+        {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+    )
 
 
 def from_record(record: ArrayRecord) -> Any:
-    return Received(record)[_LONE_TENSOR] if list(record) == [_LONE_TENSOR] else Received(record)
+    lone = list(held_by(record) or record) == [_LONE_TENSOR]
+    return Received(record)[_LONE_TENSOR] if lone else Received(record)
 
 
 @dataclass(frozen=True)

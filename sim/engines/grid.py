@@ -13,7 +13,7 @@ from sim.engines.host import FIRST_NODE_ID, Host, Simulation
 from sim.engines.private_names import SERVER_NODE_ID, Run, become_part_of, set_message_id
 from sim.engines.wire import Records, Wire, array_bytes, from_wire, to_wire
 
-_MOST_BYTES_IN_FLIGHT = 1 << 25  # beyond the two messages that each worker may always have
+_MOST_BYTES_IN_FLIGHT = 1 << 26  # beyond the two messages that each worker may always have
 _MOST_IN_FLIGHT = 512
 
 Delivery = tuple[int, str, Wire]  # node, kind of message, message

@@ -1,31 +1,30 @@
-"""How large arrays travel between the driver and one worker, beside the call that names them."""
+"""How arrays travel between the driver and one worker, beside the call that names them."""
 
+import mmap
 import os
 import pickle
 import secrets
 from collections.abc import Callable
 from typing import Any
 
-from flwr.app import ArrayRecord
+import numpy as np
 
-from sim.engines.wire import Records
+from sim.engines.wire import Data, Records, Wire, with_data
+
+# A message or reply with its node's state. None is the state last held by the worker or, on the
+# way back, an unchanged one.
+Parcel = tuple[Wire, Records | None]
 
 _LARGE_BYTES = 1 << 12
 _TOKEN_BYTES = 16
+_ALIGNMENT = 64
 
 
-def _with_data(records: Records | None, convert: Callable[[Any], Any]) -> Records | None:
-    if records is None:
-        return None
-    return {
-        name: (
-            kind,
-            {k: (*a[:3], convert(a[3])) for k, a in items.items()}
-            if kind is ArrayRecord
-            else items,
-        )
-        for name, (kind, items) in records.items()
-    }
+def _converted(parcels: list[Parcel], convert: Callable[[Any], Any]) -> list[Parcel]:
+    return [
+        ((metadata, with_data(content, convert), error), with_data(state, convert))
+        for (metadata, content, error), state in parcels
+    ]
 
 
 class _OutOfBand:
@@ -39,21 +38,45 @@ class _OutOfBand:
 
 
 class Lane:
-    """Through Ray's object store, which reaches any machine."""
+    """Through Ray's object store, which reaches any machine.
 
-    def rewind(self) -> None:
-        """Begin a call or its reply. All that was stowed before has been fetched."""
+    Both ends remember the arrays of the last call, so a broadcast crosses once.
+    """
 
-    def stow(self, records: Records | None) -> Records | None:
-        return _with_data(
-            records, lambda data: self._put(data) if len(data) > _LARGE_BYTES else data
-        )
+    def __init__(self) -> None:
+        # By the sender's id(), which stays unique while the sender holds on to the array.
+        self._sent: dict[int, Data] = {}
+        self._received: dict[int, Data] = {}
 
-    def fetch(self, records: Records | None) -> Records | None:
-        return records
+    def stow(self, parcels: list[Parcel]) -> list[Parcel]:
+        before, self._sent = self._sent, {}
 
-    def _put(self, data: bytes) -> Any:
-        return _OutOfBand(data)
+        def stowed(data: Data) -> tuple[int, Any]:
+            key = id(data)
+            known = key in before or key in self._sent
+            self._sent[key] = data
+            return key, None if known else self._put(data)
+
+        return _converted(parcels, stowed)
+
+    def fetch(self, parcels: list[Parcel]) -> list[Parcel]:
+        before, self._received = self._received, {}
+
+        def fetched(entry: tuple[int, Any]) -> Data:
+            key, place = entry
+            if place is not None:
+                before[key] = self._get(place)
+            self._received[key] = before[key]
+            return before[key]
+
+        return _converted(parcels, fetched)
+
+    def _put(self, data: Data) -> Any:
+        return _OutOfBand(data) if isinstance(data, bytes) and len(data) > _LARGE_BYTES else data
+
+    def _get(self, place: Any) -> Data:
+        # A view would pin its part of the store for as long as a node's state lives.
+        return place if isinstance(place, bytes) else place.copy()
 
 
 class MemoryLane(Lane):
@@ -63,8 +86,9 @@ class MemoryLane(Lane):
     """
 
     def __init__(self, path: str | int) -> None:
+        super().__init__()
         self._file = open(path, "r+b", buffering=0)  # noqa: SIM115, PTH123  (closed with the lane)
-        self.rewind()
+        self._memory = mmap.mmap(self._file.fileno(), 0)
 
     @classmethod
     def create(cls) -> "tuple[MemoryLane, tuple[str, bytes]]":
@@ -79,24 +103,32 @@ class MemoryLane(Lane):
         try:
             if os.readlink(path).startswith("/memfd:flower-amc"):  # noqa: PTH115
                 lane = cls(path)
-                if lane._get((0, _TOKEN_BYTES)) == token:
+                if lane._memory[:_TOKEN_BYTES] == token:
                     return lane
         except OSError:
             pass
         return Lane()
 
-    def rewind(self) -> None:
-        self._end = _TOKEN_BYTES
+    def stow(self, parcels: list[Parcel]) -> list[Parcel]:
+        self._end = _ALIGNMENT  # calls and replies take turns, so all before has been fetched
+        return super().stow(parcels)
 
-    def fetch(self, records: Records | None) -> Records | None:
-        return _with_data(records, lambda data: self._get(data) if type(data) is tuple else data)
+    def fetch(self, parcels: list[Parcel]) -> list[Parcel]:
+        if self._memory.size() > len(self._memory):  # the other end has grown the file
+            self._memory.resize(self._memory.size())
+        return super().fetch(parcels)
 
-    def _put(self, data: bytes) -> Any:
-        start = self._end
-        if len(data) >= 1 << 30 or os.pwrite(self._file.fileno(), data, start) < len(data):
-            return super()._put(data)  # more than one system call moves
-        self._end += len(data)
-        return start, len(data)
+    def _put(self, data: Data) -> Any:
+        values = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
+        start, end = self._end, self._end + values.nbytes
+        self._end = end + -end % _ALIGNMENT
+        if end > len(self._memory):
+            self._memory.resize(2 * end)  # pages cost nothing until they are written
+        np.ndarray(values.shape, values.dtype, self._memory, start)[...] = values
+        return slice(start, end) if isinstance(data, bytes) else (values.shape, values.dtype, start)
 
-    def _get(self, place: tuple[int, int]) -> bytes:
-        return os.pread(self._file.fileno(), place[1], place[0])
+    def _get(self, place: Any) -> Data:
+        if isinstance(place, slice):
+            return self._memory[place]
+        shape, dtype, start = place
+        return np.ndarray(shape, dtype, self._memory, start).copy()

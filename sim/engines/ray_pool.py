@@ -16,10 +16,10 @@ from sim.engines.grid import Delivery
 from sim.engines.host import Simulation
 from sim.engines.lanes import Lane, MemoryLane
 from sim.engines.wire import Records, Wire
-from sim.engines.worker import Worker, fetched, stowed
+from sim.engines.worker import Worker
 
 _ATTEMPTS = 3
-_BATCH_SECONDS = 0.02  # quick messages travel together until they make this much work
+_BATCH_SECONDS = 0.2  # quick messages travel together until they make this much work
 _MOST_IN_BATCH = 256
 
 
@@ -52,8 +52,8 @@ class _Seat:
             (job.wire, None if at == 0 and job.node == held else states.get(job.node, {}))
             for at, job in enumerate(batch)
         ]
-        results, seconds = ray.get(self.actor.handle.remote(stowed(lane, calls)))
-        return fetched(lane, results), seconds
+        results, seconds = ray.get(self.actor.handle.remote(lane.stow(calls)))
+        return lane.fetch(results), seconds
 
 
 class RayPool:

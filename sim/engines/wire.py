@@ -1,12 +1,15 @@
 """Messages and state as plain values: a snapshot that shares array bytes and pickles quickly."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
-from flower_amc.channel.arrays import raw_array, record_of
+from flower_amc.channel.arrays import Frozen, held_by, raw_array, record_holding, record_of
 from sim.engines.private_names import metadata_fields, metadata_from
 
+Data = np.ndarray | bytes  # of one array
 Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
 
@@ -18,7 +21,9 @@ def _unshared(record: Any) -> dict[str, Any]:
 def freeze(records: RecordDict) -> Records:
     frozen: Records = {}
     for name, record in records.items():
-        if isinstance(record, ArrayRecord):
+        if isinstance(record, ArrayRecord) and (held := held_by(record)):
+            frozen[name] = Frozen, held
+        elif isinstance(record, ArrayRecord):
             frozen[name] = (
                 ArrayRecord,
                 {k: (a.dtype, a.shape, a.stype, a.data) for k, a in record.items()},
@@ -32,7 +37,9 @@ def freeze(records: RecordDict) -> Records:
 def thaw(frozen: Records) -> RecordDict:
     records = RecordDict()
     for name, (kind, items) in frozen.items():
-        if kind is ArrayRecord:
+        if kind is Frozen:
+            records[name] = record_holding(items)
+        elif kind is ArrayRecord:
             records[name] = record_of({key: raw_array(*parts) for key, parts in items.items()})
         else:
             records[name] = kind(_unshared(items))
@@ -53,6 +60,24 @@ def from_wire(wire: Wire) -> Message:
     return Message(metadata=metadata, content=records, error=error)  # type: ignore[call-overload]
 
 
+def with_data(records: Records | None, convert: Callable[[Any], Any]) -> Records | None:
+    """The same records, with each array's data converted."""
+    if records is None:
+        return None
+    converted = dict(records)
+    for name, (kind, items) in records.items():
+        if kind is Frozen:
+            converted[name] = kind, Frozen({key: convert(a) for key, a in items.items()})
+        elif kind is ArrayRecord:
+            converted[name] = kind, {key: (*a[:3], convert(a[3])) for key, a in items.items()}
+    return converted
+
+
 def array_bytes(wire: Wire) -> int:
-    records = (wire[1] or {}).values()
-    return sum(len(a[3]) for kind, items in records if kind is ArrayRecord for a in items.values())
+    total = 0
+    for kind, items in (wire[1] or {}).values():
+        if kind is Frozen:
+            total += sum(array.nbytes for array in items.values())
+        elif kind is ArrayRecord:
+            total += sum(len(parts[3]) for parts in items.values())
+    return total

@@ -5,21 +5,8 @@ import os
 import time
 
 from sim.engines.host import Host, Simulation
-from sim.engines.lanes import Lane, MemoryLane
-from sim.engines.wire import Records, Wire
-
-# A message or reply with its node's state. None is the state last held by the worker or, on the
-# way back, an unchanged one.
-Parcel = tuple[Wire, Records | None]
-
-
-def stowed(lane: Lane, parcels: list[Parcel]) -> list[Parcel]:
-    lane.rewind()
-    return [((m, lane.stow(content), e), lane.stow(state)) for (m, content, e), state in parcels]
-
-
-def fetched(lane: Lane, parcels: list[Parcel]) -> list[Parcel]:
-    return [((m, lane.fetch(content), e), lane.fetch(state)) for (m, content, e), state in parcels]
+from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.wire import Records
 
 
 class Worker:
@@ -38,8 +25,8 @@ class Worker:
         """The replies, and the seconds that they took."""
         host = self.host = self.host or Host(self.simulation)
         results, start = [], time.perf_counter()
-        for wire, state in fetched(self.lane, batch):
+        for wire, state in self.lane.fetch(batch):
             before = self.last_state if state is None else state
             reply, self.last_state = host.handle(wire, before)
             results.append((reply, None if self.last_state == before else self.last_state))
-        return stowed(self.lane, results), time.perf_counter() - start
+        return self.lane.stow(results), time.perf_counter() - start

@@ -1,0 +1,68 @@
+"""Small maps as volumes whose rows run across the batch, and layers that take either form.
+
+oneDNN convolves along rows. Those of a 2×2 or 4×4 map are short, and many taps multiply padding.
+In a volume the same sums have long rows, and a tap that meets only padding is skipped.
+"""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+_PADDING = 1, 1, 0
+# Times the map's side. In narrower layers oneDNN's own gradient of the weights is as quick.
+_LEAST_CHANNELS = 64
+
+
+def as_volumes(maps: torch.Tensor) -> torch.Tensor:
+    """(N, C, H, W) as (2, C, H, W, N/2). Two, as torch keeps a lone small volume from oneDNN."""
+    halves = maps.unflatten(0, (2, -1)).permute(0, 2, 3, 4, 1)
+    return halves.contiguous(memory_format=torch.channels_last_3d)
+
+
+def as_maps(volumes: torch.Tensor) -> torch.Tensor:
+    return volumes.permute(0, 4, 2, 3, 1).contiguous().flatten(0, 1).permute(0, 3, 1, 2)
+
+
+class _Same3x3(torch.autograd.Function):
+    """At stride 1, the weights' gradient is a convolution too, with the batch as its channels."""
+
+    @staticmethod
+    def forward(ctx: Any, volumes: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(volumes, weight)
+        return nn.functional.conv3d(volumes, weight[..., None], padding=_PADDING)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        volumes, weight = ctx.saved_tensors
+        ones, wanted = (1, 1, 1), (True, False, False)
+        by_volumes, _, _ = torch.ops.aten.convolution_backward(
+            gradient, volumes, weight[..., None], None, ones, _PADDING, ones, False, [0], 1, wanted
+        )
+        maps, kernels = (as_maps(x).flip(2, 3).transpose(0, 1) for x in (gradient, volumes))
+        by_weight = nn.functional.conv3d(as_volumes(maps), kernels[..., None], padding=_PADDING)
+        return by_volumes, as_maps(by_weight)
+
+
+class Conv(nn.Conv2d):
+    """Without a bias, and padded so that only the stride changes the size."""
+
+    def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, side, stride, padding=side // 2, bias=False)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if input.dim() < 5:
+            return super().forward(input)
+        side, stride, outputs = self.kernel_size[0], self.stride[0], self.out_channels
+        wide = outputs >= _LEAST_CHANNELS * input.shape[2] and outputs % 2 == 0
+        if wide and (side, stride) == (3, 1):
+            return _Same3x3.apply(input, self.weight)
+        strides, padding = (stride, stride, 1), (side // 2, side // 2, 0)
+        return nn.functional.conv3d(input, self.weight[..., None], None, strides, padding)
+
+
+class Norm(nn.BatchNorm2d):
+    """A channel's statistics do not depend on how its values are arranged."""
+
+    def _check_input_dim(self, input: torch.Tensor) -> None:
+        pass
