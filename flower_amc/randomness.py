@@ -45,8 +45,9 @@ def standard_normal(rng: np.random.Generator, count: int) -> np.ndarray:
         np.sqrt(radius, out=radius)
         angle = bits[half:].view(np.int32).astype(np.float32)
         angle *= np.pi * 2.0**-31
-        np.multiply(np.cos(angle), radius, out=block[:half])
-        np.multiply(np.sin(angle), radius, out=block[half:])
+        for wave, part in ((np.cos, block[:half]), (np.sin, block[half:])):
+            wave(angle, out=part)
+            part *= radius
     return values[:count]
 
 

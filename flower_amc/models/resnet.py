@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from flower_amc.models.stages import LargeMaps, MediumMaps, Residual, SmallMaps
+from flower_amc.models.stages import LargeMaps, Residual, SmallMaps
 from flower_amc.models.volumes import Conv, Norm
 
 
@@ -36,9 +36,9 @@ def resnet18(classes: int, width: int) -> list[nn.Module]:
         nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
     ]
     stages: list[nn.Module] = [LargeMaps(*stem, _block_2d(width, width), _block_2d(width, width))]
-    for kind, inputs in ((MediumMaps, width), (SmallMaps, 2 * width), (SmallMaps, 4 * width)):
+    for inputs in (width, 2 * width, 4 * width):
         outputs = 2 * inputs
-        stages.append(kind(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
+        stages.append(SmallMaps(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
     return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
 
 

@@ -3,13 +3,16 @@
 A layout changes the values only by rounding. A stage takes and gives ordinary tensors.
 """
 
+from typing import Any
+
 import torch
 from torch import nn
 
-from flower_amc.models.volumes import Conv, Norm, as_maps, as_volumes
+from flower_amc.models.volumes import Conv, Norm, Regroup
 
 _BLOCK = 16  # channels in an AVX-512 register
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+_WIDEST_VOLUME = 16 if _INSTRUCTIONS == "AVX512" else 8  # of a stage's input
 
 
 class Residual(nn.Module):
@@ -24,13 +27,13 @@ class Residual(nn.Module):
 _IN_ANY_LAYOUT = {Conv, Norm, Residual, nn.Sequential, nn.ReLU, nn.MaxPool2d, nn.Identity}
 
 
-def _takes_any_layout(layer: nn.Module) -> bool:
+def _takes_any_layout(layer: Any) -> bool:
     """False once a plug-in has swapped, frozen or hooked a layer: it expects ordinary maps."""
     return (
         type(layer) in _IN_ANY_LAYOUT
         and layer.training
         and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
-        and all(map(_takes_any_layout, layer.children()))
+        and all(map(_takes_any_layout, layer._modules.values()))
     )
 
 
@@ -41,7 +44,7 @@ def _trains_on_onednn(stage: nn.Module, maps: torch.Tensor) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
-        and all(map(_takes_any_layout, stage.children()))
+        and all(map(_takes_any_layout, stage._modules.values()))
     )
 
 
@@ -59,19 +62,13 @@ class LargeMaps(nn.Sequential):
         return super().forward(input)
 
 
-class MediumMaps(nn.Sequential):
-    """Channels-last, laid out once for both branches and both passes."""
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if self.training:
-            input = input.contiguous(memory_format=torch.channels_last)
-        return super().forward(input)
-
-
 class SmallMaps(nn.Sequential):
-    """As two volumes."""
+    """As two volumes, where that pays."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if len(input) % 2 == 0 and _trains_on_onednn(self, input):
-            return as_maps(super().forward(as_volumes(input)))
+        count, _, _, side = input.shape
+        if _trains_on_onednn(self, input) and side <= _WIDEST_VOLUME and count % 2 == 0:
+            return Regroup.apply(super().forward(Regroup.apply(input)))
+        if self.training:  # whatever the stage before gave, so that a cut changes no bit
+            input = input.contiguous(memory_format=torch.channels_last)
         return super().forward(input)

@@ -14,14 +14,26 @@ _PADDING = 1, 1, 0
 _LEAST_CHANNELS = 64
 
 
-def as_volumes(maps: torch.Tensor) -> torch.Tensor:
-    """(N, C, H, W) as (2, C, H, W, N/2). Two, as torch keeps a lone small volume from oneDNN."""
-    halves = maps.unflatten(0, (2, -1)).permute(0, 2, 3, 4, 1)
+def _regrouped(values: torch.Tensor) -> torch.Tensor:
+    if values.dim() == 5:
+        return values.permute(0, 4, 2, 3, 1).contiguous().flatten(0, 1).permute(0, 3, 1, 2)
+    halves = values.unflatten(0, (2, -1)).permute(0, 2, 3, 4, 1)
     return halves.contiguous(memory_format=torch.channels_last_3d)
 
 
-def as_maps(volumes: torch.Tensor) -> torch.Tensor:
-    return volumes.permute(0, 4, 2, 3, 1).contiguous().flatten(0, 1).permute(0, 3, 1, 2)
+class Regroup(torch.autograd.Function):
+    """Maps (N, C, H, W) as volumes (2, C, H, W, N/2), and back. Gradients stay channels-last too.
+
+    There are two volumes, as torch would keep a single small one from oneDNN.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, values: torch.Tensor) -> torch.Tensor:
+        return _regrouped(values).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return _regrouped(gradient)
 
 
 class _Same3x3(torch.autograd.Function):
@@ -39,9 +51,9 @@ class _Same3x3(torch.autograd.Function):
         by_volumes, _, _ = torch.ops.aten.convolution_backward(
             gradient, volumes, weight[..., None], None, ones, _PADDING, ones, False, [0], 1, wanted
         )
-        maps, kernels = (as_maps(x).flip(2, 3).transpose(0, 1) for x in (gradient, volumes))
-        by_weight = nn.functional.conv3d(as_volumes(maps), kernels[..., None], padding=_PADDING)
-        return by_volumes, as_maps(by_weight)
+        maps, kernels = (_regrouped(x).flip(2, 3).transpose(0, 1) for x in (gradient, volumes))
+        by_weight = nn.functional.conv3d(_regrouped(maps), kernels[..., None], padding=_PADDING)
+        return by_volumes, _regrouped(by_weight)
 
 
 class Conv(nn.Conv2d):

@@ -16,6 +16,7 @@ def constellation_images(iq: torch.Tensor) -> torch.Tensor:
     cells = torch.add(bins[..., 0], bins[..., 1], alpha=side).long()
     counts = iq.new_zeros(len(iq), side * side)
     counts.scatter_add_(1, cells, iq.new_ones(()).expand(cells.shape))
-    inside = counts.view(-1, 1, side, side)[..., 1:-1, 1:-1]
-    peak = inside.amax((2, 3), keepdim=True).clamp_(min=1)
-    return (inside / peak).mul_(2).sub_(1)
+    inside = counts.view(-1, side, side)[:, 1:-1, 1:-1]
+    half_peak = inside.amax((1, 2), keepdim=True).clamp_(min=1).div_(2)
+    images = (inside / half_peak).sub_(1)
+    return images.view(-1, IMAGE_SIZE, IMAGE_SIZE, 1).permute(0, 3, 1, 2)  # channels-last already

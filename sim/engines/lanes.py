@@ -1,14 +1,18 @@
 """How arrays travel between the driver and one worker, beside the call that names them."""
 
+import copy
+import math
 import mmap
 import os
 import pickle
 import secrets
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from flower_amc.channel.arrays import Frozen
 from sim.engines.wire import Data, Records, Wire, with_data
 
 # A message or reply with its node's state. None is the state last held by the worker or, on the
@@ -25,6 +29,20 @@ def _converted(parcels: list[Parcel], convert: Callable[[Any], Any]) -> list[Par
         ((metadata, with_data(content, convert), error), with_data(state, convert))
         for (metadata, content, error), state in parcels
     ]
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+@lru_cache(maxsize=64)
+def _layout(arrays: tuple[tuple[str, tuple[int, ...], np.dtype], ...]) -> tuple[list[tuple], int]:
+    """Each with its offset in a block, and the block's size. Cached, it is pickled once a call."""
+    layout, size = [], 0
+    for name, shape, dtype in arrays:
+        layout.append((name, shape, dtype, size))
+        size += _aligned(math.prod(shape) * dtype.itemsize)
+    return layout, size
 
 
 class _OutOfBand:
@@ -76,7 +94,7 @@ class Lane:
 
     def _get(self, place: Any) -> Data:
         # A view would pin its part of the store for as long as a node's state lives.
-        return place if isinstance(place, bytes) else place.copy()
+        return place if isinstance(place, bytes) else Frozen(copy.deepcopy(dict(place)))
 
 
 class MemoryLane(Lane):
@@ -119,16 +137,28 @@ class MemoryLane(Lane):
         return super().fetch(parcels)
 
     def _put(self, data: Data) -> Any:
-        values = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
-        start, end = self._end, self._end + values.nbytes
-        self._end = end + -end % _ALIGNMENT
-        if end > len(self._memory):
-            self._memory.resize(2 * end)  # pages cost nothing until they are written
-        np.ndarray(values.shape, values.dtype, self._memory, start)[...] = values
-        return slice(start, end) if isinstance(data, bytes) else (values.shape, values.dtype, start)
+        if isinstance(data, bytes):
+            start = self._reserve(len(data))
+            self._memory[start : start + len(data)] = data
+            return slice(start, start + len(data))
+        layout, size = _layout(tuple([(name, a.shape, a.dtype) for name, a in data.items()]))
+        start = self._reserve(size)
+        for name, shape, dtype, offset in layout:
+            np.ndarray(shape, dtype, self._memory, start + offset)[...] = data[name]
+        return layout, start, size
 
     def _get(self, place: Any) -> Data:
         if isinstance(place, slice):
             return self._memory[place]
-        shape, dtype, start = place
-        return np.ndarray(shape, dtype, self._memory, start).copy()
+        layout, start, size = place
+        block = np.frombuffer(self._memory, np.uint8, size, start).copy()
+        return Frozen(
+            {name: np.ndarray(shape, dtype, block, offset) for name, shape, dtype, offset in layout}
+        )
+
+    def _reserve(self, size: int) -> int:
+        start = self._end
+        self._end += _aligned(size)
+        if self._end > len(self._memory):
+            self._memory.resize(2 * self._end)  # pages cost nothing until they are written
+        return start

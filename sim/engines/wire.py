@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from flower_amc.channel.arrays import Frozen, held_by, raw_array, record_holding, record_of
 from sim.engines.private_names import metadata_fields, metadata_from
 
-Data = np.ndarray | bytes  # of one array
+Data = Frozen | bytes  # a whole record that was never encoded, or one encoded array
 Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
 
@@ -61,13 +60,13 @@ def from_wire(wire: Wire) -> Message:
 
 
 def with_data(records: Records | None, convert: Callable[[Any], Any]) -> Records | None:
-    """The same records, with each array's data converted."""
+    """The same records, with each piece of Data converted."""
     if records is None:
         return None
     converted = dict(records)
     for name, (kind, items) in records.items():
         if kind is Frozen:
-            converted[name] = kind, Frozen({key: convert(a) for key, a in items.items()})
+            converted[name] = kind, convert(items)
         elif kind is ArrayRecord:
             converted[name] = kind, {key: (*a[:3], convert(a[3])) for key, a in items.items()}
     return converted
