@@ -1,8 +1,5 @@
 """What this machine offers: cores, memory and a device to compute on."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import joblib
@@ -12,8 +9,6 @@ import torch
 from flower_amc.errors import InputError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-_this_thread = threading.local()
 
 
 def core_count() -> int:
@@ -43,23 +38,3 @@ def pick_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
         raise InputError("device is 'cuda', but PyTorch sees no GPU here. Use device=auto.")
     return torch.device(setting)
-
-
-def _set_threads(count: int) -> None:
-    # Setting it drops oneDNN's caches, but it must be set once: MKL may otherwise use fewer.
-    if not count == torch.get_num_threads() == getattr(_this_thread, "threads", None):
-        torch.set_num_threads(count)
-        _this_thread.threads = count
-
-
-@contextmanager
-def computing(threads: int) -> Iterator[None]:
-    """Compute repeatably, on exactly `threads` threads: their number changes the last bits."""
-    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    _set_threads(threads)
-    torch.backends.cudnn.deterministic = True
-    try:
-        yield
-    finally:
-        _set_threads(before[0])
-        torch.backends.cudnn.deterministic = before[1]

@@ -16,7 +16,6 @@ from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.loading import dataset_key
 from flower_amc.data.names import relabelled
 from flower_amc.errors import RunError, nearest
-from flower_amc.machine import computing
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings, load_settings
@@ -24,6 +23,7 @@ from flower_amc.strategy import Client
 from flower_amc.strategy.client import Site
 from flower_amc.strategy.payloads import pack, unpack
 from flower_amc.strategy.rounds import CALL
+from flower_amc.threads import computing
 from sim.methods import find_method
 
 NODE_DATA = "data"  # the key in a SuperNode's config that names its own file

@@ -2,9 +2,9 @@
 
 import torch
 
-from flower_amc.machine import computing
 from flower_amc.models.weights import is_variance
 from flower_amc.strategy.payloads import Weights, peek
+from flower_amc.threads import computing
 
 # Keeps a change in a variance, which may be negative, from being taken for a variance.
 _CHANGE = ":change"

@@ -12,10 +12,10 @@ from flower_amc import plugins
 from flower_amc.channel import ChannelGrid
 from flower_amc.errors import InputError, RunError
 from flower_amc.link import Usage
-from flower_amc.machine import computing
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy import Round, scoring
 from flower_amc.strategy.rounds import Federation
+from flower_amc.threads import computing
 from sim.progress import Advance
 from sim.roll_call import Roll
 from sim.runs import checkpoint, formats

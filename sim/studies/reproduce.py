@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from flower_amc.errors import InputError
-from flower_amc.machine import computing, core_count
+from flower_amc.machine import core_count
 from flower_amc.models import Blueprint
 from flower_amc.settings.sources import Flat, merge, read_source
 from flower_amc.strategy import Learner
+from flower_amc.threads import computing
 from sim.progress import Progress, duration
 from sim.studies.cells import Cell, make_cells
 from sim.studies.folder import Study

@@ -6,8 +6,8 @@ from typing import Any
 
 from flower_amc.data import Dataset
 from flower_amc.data.loading import dataset_key
-from flower_amc.machine import computing
 from flower_amc.metrics.scoring import tally
+from flower_amc.threads import computing
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
 from sim.trained.model import changed, load_model, unseen_data

@@ -8,10 +8,10 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
 from flower_amc import caches
 from flower_amc.data import load_dataset, partition, render
-from flower_amc.machine import computing
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.randomness import generator
 from flower_amc.strategy import Average
+from flower_amc.threads import computing
 from sim.engines.host import Host
 
 IDEAL = {"link.kind": "ideal"}
