@@ -1,10 +1,11 @@
 """Time every contender on every work, each in a process of its own, and print the table.
 
-python benchmarks/run.py [--work NAME]... [--contender NAME]... [--pfl-python PATH]
+python benchmarks/run.py [--work NAME]... [--contender NAME]... [--repeats N] [--pfl-python PATH]
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,12 +22,13 @@ class Work(NamedTuple):
 
 WORKS = {
     "split-64": Work("split", 64, 2, 21),
-    "split-16": Work("split", 16, 2, 41),
-    "fedavg-2-64": Work("fedavg", 64, 2, 13),
-    "fedavg-100-16": Work("fedavg", 16, 100, 3),
+    "split-16": Work("split", 16, 2, 61),
+    "fedavg-2-64": Work("fedavg", 64, 2, 21),
+    "fedavg-100-16": Work("fedavg", 16, 100, 4),
     "empty-1000": Work("empty", 1, 1000, 3),
 }
-CONTENDERS = ("ray", "inline", "flower", "ray-bf16", "stock-1", "stock-all", "plain", "pfl")
+# Those that are compared run next to each other, as a shared machine's speed drifts.
+CONTENDERS = ("pfl", "stock-all", "stock-1", "ray", "inline", "plain", "flower", "ray-bf16")
 
 
 def ours(work, engine):
@@ -81,23 +83,34 @@ def timed(name, contender, python):
     return seconds
 
 
-def row(name, seconds):
-    stock = min((s for key, s in seconds.items() if key.startswith("stock")), default=None)
-    pairs = [(stock, "ray"), (seconds.get("plain"), "inline"), (seconds.get("pfl"), "ray")]
-    ratios = [
-        f"{base / seconds[key]:.2f}×" if base and key in seconds else "" for base, key in pairs
+def row(name, repeats):
+    """Medians over the repeats. A ratio is taken within a repeat, and shown with its range."""
+
+    def ratio(baselines, contender):
+        baselines = [each for each in baselines if each in repeats[0]]
+        if not baselines or contender not in repeats[0]:
+            return ""
+        ratios = [min(s[each] for each in baselines) / s[contender] for s in repeats]
+        return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+    times = [
+        f"{1000 * statistics.median(s[key] for s in repeats):,.0f}" if key in repeats[0] else ""
+        for key in CONTENDERS
     ]
-    times = [f"{1000 * seconds[key]:,.0f}" if key in seconds else "" for key in CONTENDERS]
-    return [name, *times, *ratios]
+    pairs = (["stock-1", "stock-all"], "ray"), (["plain"], "inline"), (["pfl"], "ray")
+    return [name, *times, *(ratio(*pair) for pair in pairs)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--work", action="append", choices=WORKS)
     parser.add_argument("--contender", action="append", choices=CONTENDERS)
+    parser.add_argument("--repeats", type=int, default=3, help="of each row; contenders take turns")
     parser.add_argument("--pfl-python", help="the Python of an environment that has pfl")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
+    if asked.repeats < 1:
+        parser.error("--repeats must be at least 1")
     if asked.child:
         print(measure(WORKS[asked.work[0]], asked.contender[0]))
         return
@@ -108,7 +121,8 @@ def main():
         chosen = [
             c for c in asked.contender or CONTENDERS if pythons[c] and applies(WORKS[name], c)
         ]
-        lines.append(row(name, {c: timed(name, c, pythons[c]) for c in chosen}))
+        repeats = [{c: timed(name, c, pythons[c]) for c in chosen} for _ in range(asked.repeats)]
+        lines.append(row(name, repeats))
     print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
 
 

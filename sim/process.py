@@ -11,8 +11,6 @@ ENVIRONMENT = {
     # Idle OpenMP threads spin long enough to catch the next operator, then sleep. Spinning for
     # longer, the default, makes a round many times slower beside one busy process.
     "GOMP_SPINCOUNT": "10000",
-    # Huge pages for the heaps of the processes that we start: fewer faults and TLB misses.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     # Ray would run its workers at a low priority, and hide the GPU from those that reserve none.
     "RAY_worker_niceness": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",

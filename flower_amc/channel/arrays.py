@@ -70,7 +70,7 @@ class _Deferred(UserDict[str, Array]):
 def record_holding(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:
     """A record of these very arrays, which become read-only."""
     for array in arrays.values():
-        array.setflags(False)
+        array.setflags(write=False)
     record = ArrayRecord()
     vars(record)[_ENTRIES] = _Deferred(arrays if isinstance(arrays, Frozen) else Frozen(arrays))
     return record

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from flower_amc.link import Link, Usage
+from flower_amc.link.kinds import KINDS
 from flower_amc.models.weights import is_variance
 
 Arrays = Mapping[str, np.ndarray]
@@ -44,6 +45,8 @@ def transmit(
         return dict(arrays), usage
     with np.errstate(all="ignore"):  # a diverging run sends infinities, which is a result
         flats, carried = link.carry(list(floats.values()), rng)
+    if type(link) not in KINDS.values():  # a plug-in might write to the same buffer next time
+        flats = [flat.copy() for flat in flats]
     return restored(arrays, list(floats), flats), usage.plus(carried)
 
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from flower_amc.models import Blueprint, load_weights, weights_of
 from flower_amc.models.blueprint import placed
+from flower_amc.models.stages import first_order_only
 from flower_amc.strategy.optimizers import rate_factor, update
 from flower_amc.strategy.payloads import Weights, peek
 
@@ -58,7 +59,8 @@ class Learner:
         """The outputs. Their graph is kept for `backward`."""
         inputs = placed(inputs.detach(), self.device).requires_grad_(not self._is_first)
         bf16 = self.settings.precision == "bf16"
-        with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, enabled=bf16):
+        kind = "cuda" if inputs.is_cuda else "cpu"
+        with torch.autocast(kind, torch.bfloat16, enabled=bf16), first_order_only():
             # A copy of a leaf, as a stage may begin with an in-place layer.
             outputs = self.module(inputs if self._is_first else inputs.clone()).float()
         self._graph = [inputs, outputs]

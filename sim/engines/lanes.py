@@ -62,32 +62,37 @@ class Lane:
     """
 
     def __init__(self) -> None:
-        # By the sender's id(), which stays unique while the sender holds on to the array.
-        self._sent: dict[int, Data] = {}
-        self._received: dict[int, Data] = {}
+        # By the driver's id(), which stays unique while the driver holds on to the arrays.
+        self._last_call: dict[int, Data] = {}
 
-    def stow(self, parcels: list[Parcel]) -> list[Parcel]:
-        before, self._sent = self._sent, {}
+    def stow_call(self, parcels: list[Parcel]) -> tuple[list[Parcel], dict[int, Any]]:
+        """The parcels with keys for their arrays, and each key's place: None if it is known."""
+        known, self._last_call = self._last_call, {}
 
-        def stowed(data: Data) -> tuple[int, Any]:
-            key = id(data)
-            known = key in before or key in self._sent
-            self._sent[key] = data
-            return key, None if known else self._put(data)
+        def keyed(data: Data) -> int:
+            self._last_call[id(data)] = data
+            return id(data)
 
-        return _converted(parcels, stowed)
+        self._rewind()
+        parcels = _converted(parcels, keyed)
+        return parcels, {
+            k: None if k in known else self._put(d) for k, d in self._last_call.items()
+        }
 
-    def fetch(self, parcels: list[Parcel]) -> list[Parcel]:
-        before, self._received = self._received, {}
+    def fetch_call(self, parcels: list[Parcel], places: dict[int, Any]) -> list[Parcel]:
+        self._last_call = {k: self._last_call[k] for k, place in places.items() if place is None}
+        self._last_call |= {k: self._get(place) for k, place in places.items() if place is not None}
+        return _converted(parcels, self._last_call.__getitem__)
 
-        def fetched(entry: tuple[int, Any]) -> Data:
-            key, place = entry
-            if place is not None:
-                before[key] = self._get(place)
-            self._received[key] = before[key]
-            return before[key]
+    def stow_replies(self, parcels: list[Parcel]) -> list[Parcel]:
+        self._rewind()
+        return _converted(parcels, self._put)
 
-        return _converted(parcels, fetched)
+    def fetch_replies(self, parcels: list[Parcel]) -> list[Parcel]:
+        return _converted(parcels, self._get)
+
+    def _rewind(self) -> None:
+        """Calls and replies take turns, so all that was stowed before has been fetched."""
 
     def _put(self, data: Data) -> Any:
         return _OutOfBand(data) if isinstance(data, bytes) and len(data) > _LARGE_BYTES else data
@@ -127,14 +132,8 @@ class MemoryLane(Lane):
             pass
         return Lane()
 
-    def stow(self, parcels: list[Parcel]) -> list[Parcel]:
-        self._end = _ALIGNMENT  # calls and replies take turns, so all before has been fetched
-        return super().stow(parcels)
-
-    def fetch(self, parcels: list[Parcel]) -> list[Parcel]:
-        if self._memory.size() > len(self._memory):  # the other end has grown the file
-            self._memory.resize(self._memory.size())
-        return super().fetch(parcels)
+    def _rewind(self) -> None:
+        self._end = _aligned(_TOKEN_BYTES)
 
     def _put(self, data: Data) -> Any:
         if isinstance(data, bytes):
@@ -148,6 +147,8 @@ class MemoryLane(Lane):
         return layout, start, size
 
     def _get(self, place: Any) -> Data:
+        if self._memory.size() > len(self._memory):  # the other end has grown the file
+            self._memory.resize(self._memory.size())
         if isinstance(place, slice):
             return self._memory[place]
         layout, start, size = place

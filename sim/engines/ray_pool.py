@@ -52,8 +52,8 @@ class _Seat:
             (job.wire, None if at == 0 and job.node == held else states.get(job.node, {}))
             for at, job in enumerate(batch)
         ]
-        results, seconds = ray.get(self.actor.handle.remote(lane.stow(calls)))
-        return lane.fetch(results), seconds
+        results, seconds = ray.get(self.actor.handle.remote(*lane.stow_call(calls)))
+        return lane.fetch_replies(results), seconds
 
 
 class RayPool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from typing import Any
 
 from sim.engines.host import Host, Simulation
 from sim.engines.lanes import Lane, MemoryLane, Parcel
@@ -21,12 +22,12 @@ class Worker:
         self.lane = MemoryLane.join(path, token)
         return isinstance(self.lane, MemoryLane)
 
-    def handle(self, batch: list[Parcel]) -> tuple[list[Parcel], float]:
+    def handle(self, batch: list[Parcel], places: dict[int, Any]) -> tuple[list[Parcel], float]:
         """The replies, and the seconds that they took."""
         host = self.host = self.host or Host(self.simulation)
         results, start = [], time.perf_counter()
-        for wire, state in self.lane.fetch(batch):
+        for wire, state in self.lane.fetch_call(batch, places):
             before = self.last_state if state is None else state
             reply, self.last_state = host.handle(wire, before)
             results.append((reply, None if self.last_state == before else self.last_state))
-        return self.lane.stow(results), time.perf_counter() - start
+        return self.lane.stow_replies(results), time.perf_counter() - start

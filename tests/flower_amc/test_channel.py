@@ -4,8 +4,9 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from flower_amc.channel import ChannelGrid, Mark, channel_mod, mark
-from flower_amc.channel.arrays import encode, view
+from flower_amc.channel.transmission import transmit
 from flower_amc.errors import RunError
+from flower_amc.link import Link, Usage
 from flower_amc.settings.sources import build
 from sim.engines.grid import EventGrid, Inline
 from sim.engines.host import Simulation
@@ -70,9 +71,13 @@ def test_a_client_without_the_mod_is_an_error():
         exchange(mods=())
 
 
-@pytest.mark.parametrize(
-    "values", [np.float32(2)[...], np.eye(3, 4).T, np.zeros((0, 2)), np.arange(5) > 2]
-)
-def test_our_encoding_is_flowers(values):
-    assert np.array_equal(encode(values).numpy(), values)
-    assert np.array_equal(view(ArrayRecord([values])["0"]), values)
+def test_a_link_that_reuses_its_buffer_does_not_change_what_arrived_before():
+    class Reusing(Link):
+        buffer = np.zeros(3, "f4")
+
+        def carry(self, arrays, rng):
+            return [np.add(arrays[0], 1, out=self.buffer)], Usage()
+
+    link = Reusing(SETTINGS.uplink)
+    arrived = [transmit({"x": np.full(3, n, "f4")}, link, None)[0]["x"] for n in (0, 5)]
+    assert [values[0] for values in arrived] == [1, 6]

@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import conv2d
 
 from flower_amc.errors import InputError
 from flower_amc.metrics.latency import measure
 from flower_amc.models import Blueprint
 from flower_amc.models.blueprint import MODELS
-from flower_amc.models.small_maps import Conv3x3
 from flower_amc.settings.sources import build
 from flower_amc.strategy import Learner
 from flower_amc.strategy.optimizers import rate_factor
@@ -29,17 +27,6 @@ def test_resnet18_has_the_standard_size_and_the_papers_payloads():
 def test_pet_cgdnn_has_its_published_size():
     model = blueprint({"model.name": "pet-cgdnn"}, 11).build()
     assert sum(p.numel() for p in model.parameters()) == 71_871
-
-
-@pytest.mark.parametrize(("size", "stride"), [(1, 1), (2, 1), (3, 2), (4, 2)])
-def test_tap_products_equal_the_convolution_forward_and_back(size, stride):
-    layer = Conv3x3(5, 256, stride).double()
-    maps = torch.randn(3, 5, size, size, dtype=torch.double, requires_grad=True)
-    ours, theirs = layer(maps), conv2d(maps, layer.weight, None, stride, 1)
-    assert "TapProducts" in ours.grad_fn.name()
-    torch.testing.assert_close(ours, theirs)
-    gradient, inputs = torch.randn_like(theirs), (maps, layer.weight)
-    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, gradient) for y in (ours, theirs)))
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -14,7 +14,6 @@ from flwr.clientapp import ClientApp
 from sim.engines import private_names, wire
 from sim.engines.grid import EventGrid
 from sim.engines.host import Simulation
-from sim.engines.lanes import Lane
 from sim.engines.ray_session import RayOptions, ray_session
 
 NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
@@ -157,8 +156,7 @@ def test_the_private_names_that_we_use_have_not_moved():
     private_names.set_message_id(message, "abc")
     assert (message.metadata.run_id, message.metadata.message_id) == (7, "abc")
     assert message.content.object_id  # after which Flower's own records cannot be pickled
-    metadata, content, error = wire.to_wire(message)
-    copy = wire.from_wire(pickle.loads(pickle.dumps((metadata, Lane().stow(content), error), 5)))
+    copy = wire.from_wire(pickle.loads(pickle.dumps(wire.to_wire(message))))
     assert (copy.metadata, copy.content) == (message.metadata, message.content)
     assert callable(node.Node.start_api_server)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)

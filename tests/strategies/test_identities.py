@@ -9,6 +9,7 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from flower_amc import caches
 from flower_amc.data import load_dataset, partition, render
 from flower_amc.models import Blueprint, weights_of
+from flower_amc.models.stages import first_order_only
 from flower_amc.randomness import generator
 from flower_amc.strategy import Average
 from flower_amc.threads import computing
@@ -28,7 +29,7 @@ def plain_loop(settings, turns, mu=0.0):
     optimizer = OPTIMIZERS[settings.optimizer](
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, **extra
     )
-    with computing(1):
+    with computing(1), first_order_only():
         for number, client, step in turns:
             rng = generator("batch", settings.seed, number, client, step)
             rows = shares[client][
@@ -71,6 +72,13 @@ def test_split_at_every_cut_is_the_unsplit_loop(train, weights, either_caching, 
     run = train(method, IDEAL | {"model.cut": cut}, clients=3, rounds=4, local_steps=2)
     turns = [(number, (number - 1) % 3, step) for number in (1, 2, 3, 4) for step in (0, 1)]
     assert_same(weights(run), plain_loop(run.settings, turns))
+
+
+@pytest.mark.parametrize("batch", [5, 8])
+@pytest.mark.parametrize("cut", [1, 2, 3, 4])
+def test_no_cut_changes_a_bit_in_any_layout(train, weights, cut, batch):
+    run = train("split", IDEAL | {"model.cut": cut, "model.width": 16, "batch-size": batch})
+    assert_same(weights(run), plain_loop(run.settings, [(1, 0, 0), (2, 1, 0), (3, 0, 0)]))
 
 
 @pytest.mark.parametrize("method", ["split", "parallel-split", "local"])

@@ -1,0 +1,101 @@
+"""ResNet's own layouts, against the same weights in torch's plain layers."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from flower_amc.models import Blueprint
+from flower_amc.models.stages import LargeMaps, SmallMaps, first_order_only
+from flower_amc.models.volumes import Conv, Norm
+from flower_amc.settings.sources import build
+
+PLAIN = {Conv: nn.Conv2d, Norm: nn.BatchNorm2d, LargeMaps: nn.Sequential, SmallMaps: nn.Sequential}
+CPU = torch.backends.cpu.get_cpu_capability()
+
+
+def resnet(width):
+    torch.manual_seed(width)
+    settings = build({"model.width": width, "device": "cpu"})
+    model = Blueprint(settings, ("a", "b", "c"), 128).build()
+    for layer in model.modules():
+        if isinstance(layer, Norm):  # as noise leaves them: some scales are negative
+            nn.init.normal_(layer.weight, 0.5, 0.5)
+            nn.init.normal_(layer.bias, 0, 0.3)
+    return model
+
+
+def in_plain_layers(model):
+    plain = copy.deepcopy(model)
+    for layer in plain.modules():
+        layer.__class__ = PLAIN.get(type(layer), type(layer))
+    return plain
+
+
+@first_order_only()
+def trained_once(stage, inputs):
+    inputs = inputs.clone().requires_grad_()
+    outputs = stage(inputs)
+    outputs.backward(torch.arange(outputs.numel()).sin().view(outputs.shape).to(outputs))
+    return [outputs, inputs.grad, *(p.grad for p in stage.parameters()), *stage.buffers()]
+
+
+def assert_trains_alike(stage, inputs, tolerance=1e-4):
+    exact = trained_once(in_plain_layers(stage).double(), inputs.double())
+    for ours, theirs in zip(trained_once(stage, inputs), exact, strict=True):
+        assert (ours - theirs).double().norm() <= tolerance * theirs.double().norm()
+
+
+@pytest.mark.parametrize(("width", "batch"), [(3, 4), (16, 2), (16, 5), (16, 6), (64, 4)])
+def test_each_stage_gives_torchs_outputs_gradients_and_statistics(width, batch):
+    model = resnet(width)
+    maps = torch.randn(batch, 1, 64, 64)
+    for stage in model[:4]:
+        assert_trains_alike(stage, maps)
+        maps = stage(maps).detach()
+
+
+@pytest.mark.skipif(not CPU.startswith("AVX"), reason="the layouts are for x86")
+@first_order_only()
+def test_the_quick_layouts_are_in_use():
+    first, _, third, *_ = resnet(16)
+    assert "Regroup" in third(torch.randn(2, 32, 8, 8)).grad_fn.name()
+    assert ("ToDense" in first(torch.randn(2, 1, 64, 64)).grad_fn.name()) == (CPU == "AVX512")
+
+
+@pytest.mark.parametrize("change", ["swap", "freeze", "untrack", "hook"])
+@pytest.mark.parametrize(("number", "shape"), [(0, (4, 1, 64, 64)), (2, (4, 32, 8, 8))])
+def test_a_layer_that_a_plug_in_changes_gets_ordinary_maps(change, number, shape):
+    stage = resnet(16)[number]
+    body = stage[-1].body
+    if change == "swap":
+        body[1] = nn.GroupNorm(2, body[1].num_features)
+    elif change == "freeze":
+        body[1].eval()
+    elif change == "untrack":
+        torch.func.replace_all_batch_norm_modules_(body)
+    else:
+        body[1].register_forward_hook(lambda _, __, maps: maps + maps.flip(0))
+    assert_trains_alike(stage, torch.randn(shape))
+
+
+def test_second_derivatives_are_torchs():
+    def curvature(model):
+        torch.manual_seed(0)
+        loss = model(torch.randn(4, 1, 64, 64)).square().sum()
+        gradients = torch.autograd.grad(loss, list(model.parameters()), create_graph=True)
+        sum(gradient.square().sum() for gradient in gradients).backward()
+        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+    model = resnet(16)
+    theirs = curvature(in_plain_layers(model))
+    assert (curvature(model) - theirs).norm() < 1e-3 * theirs.norm()
+
+
+@first_order_only()
+@pytest.mark.parametrize("name", ["0.0.weight", "0.5.body.3.weight", "0.5.body.4.bias"])
+def test_a_weight_that_is_not_finite_shows_in_the_loss(name):
+    model = resnet(16)
+    nn.init.constant_(model.get_parameter(name)[:1], torch.nan)
+    assert model(torch.randn(4, 1, 64, 64)).isnan().all()
