@@ -43,50 +43,48 @@ class Residual(nn.Module):
 _IN_ANY_LAYOUT = {Conv, Norm, Residual, nn.Sequential, nn.ReLU, nn.MaxPool2d, nn.Identity}
 
 
-def _takes_any_layout(layer: Any) -> bool:
-    """False once a plug-in has swapped, frozen or hooked a layer: it expects ordinary maps."""
-    return (
-        type(layer) in _IN_ANY_LAYOUT
-        and layer.training
-        and vars(layer).get("track_running_stats", True)
-        and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
-        and all(map(_takes_any_layout, layer._modules.values()))
-    )
-
-
-def _trains_on_onednn(stage: nn.Module, maps: torch.Tensor) -> bool:
-    return (
+def _layers_for_onednn(stage: nn.Module, maps: torch.Tensor) -> list[Any]:
+    """The stage's layers if they can train in a layout of ours, and none otherwise."""
+    if not (
         maps.is_cpu
         and _INSTRUCTIONS.startswith("AVX")
         and torch.backends.mkldnn.is_available()
-        and bool(torch.backends.mkldnn.enabled)
+        and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
-        and all(map(_takes_any_layout, stage._modules.values()))
-    )
-
-
-@torch.no_grad()
-def _norms_are_finite(stage: nn.Module) -> bool:
-    norms: Any = [layer for layer in stage.modules() if type(layer) is Norm]
-    values = [each for norm in norms for each in (norm.weight, norm.bias, norm.running_var)]
-    return math.isfinite(torch.cat(values).sum()) if values else True
+    ):
+        return []
+    layers: list[Any] = list(stage)
+    for layer in layers:  # `modules()` would take a hundredth of a step
+        # A layer that a plug-in has swapped, frozen or hooked expects ordinary maps.
+        if (
+            type(layer) not in _IN_ANY_LAYOUT
+            or not (layer.tracks_statistics if type(layer) is Norm else layer.training)
+            or layer._forward_hooks
+            or layer._forward_pre_hooks
+            or layer._backward_hooks
+        ):
+            return []
+        layers += layer._modules.values()
+    return layers
 
 
 class LargeMaps(nn.Sequential):
-    """In oneDNN's blocked layout, where normalising and pooling take a third of torch's time."""
+    """In oneDNN's blocked layout, where it normalises and pools in less than half torch's time."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if (
+        if not (
             _INSTRUCTIONS == "AVX512"  # with AVX2, the stem's blocked kernel is far slower
             and _first_order_only.get()
-            and _trains_on_onednn(self, input)
             and input.dtype == torch.float32
-            and len(next(self.parameters(), ())) % _BLOCK == 0
+            and (norms := [n for n in _layers_for_onednn(self, input) if type(n) is Norm])
+            and norms[0].num_features % _BLOCK == 0
         ):
-            outputs = super().forward(input.to_mkldnn()).to_dense()
-            # oneDNN's ReLU turns NaN into 0, which would hide a diverged run from the loss.
-            return outputs if _norms_are_finite(self) else outputs * torch.nan
-        return super().forward(input)
+            return super().forward(input)
+        outputs = super().forward(input.to_mkldnn()).to_dense()
+        # oneDNN's ReLU turns NaN into 0, which would hide a diverged run from the loss.
+        with torch.no_grad():
+            total = torch.cat([each for norm in norms for each in norm.tensors()]).sum()
+        return outputs if math.isfinite(total) else outputs * torch.nan
 
 
 class SmallMaps(nn.Sequential):
@@ -94,7 +92,7 @@ class SmallMaps(nn.Sequential):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         count, _, _, side = input.shape
-        if _trains_on_onednn(self, input) and side <= _WIDEST_VOLUME and count % 2 == 0:
+        if side <= _WIDEST_VOLUME and count % 2 == 0 and _layers_for_onednn(self, input):
             return Regroup.apply(super().forward(Regroup.apply(input)))
         if self.training:  # whatever the stage before gave, so that a cut changes no bit
             input = input.contiguous(memory_format=torch.channels_last)

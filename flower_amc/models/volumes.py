@@ -76,5 +76,20 @@ class Conv(nn.Conv2d):
 class Norm(nn.BatchNorm2d):
     """A channel's statistics do not depend on how its values are arranged."""
 
+    @property
+    def tracks_statistics(self) -> bool:
+        return self.training and self.track_running_stats
+
+    def tensors(self) -> tuple[Any, ...]:
+        """Scale, shift, mean and variance, without Module's slow look-up of each."""
+        own, buffers = self._parameters, self._buffers
+        return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not (input.is_cpu and self.tracks_statistics and self.momentum):
+            return super().forward(input)
+        # With a momentum, nothing reads the count of batches that torch's layer keeps.
+        return torch.batch_norm(input, *self.tensors(), True, self.momentum, self.eps, False)
+
     def _check_input_dim(self, input: torch.Tensor) -> None:
         pass

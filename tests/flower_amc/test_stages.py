@@ -38,7 +38,8 @@ def trained_once(stage, inputs):
     inputs = inputs.clone().requires_grad_()
     outputs = stage(inputs)
     outputs.backward(torch.arange(outputs.numel()).sin().view(outputs.shape).to(outputs))
-    return [outputs, inputs.grad, *(p.grad for p in stage.parameters()), *stage.buffers()]
+    statistics = [buffer for buffer in stage.buffers() if buffer.is_floating_point()]
+    return [outputs, inputs.grad, *(p.grad for p in stage.parameters()), *statistics]
 
 
 def assert_trains_alike(stage, inputs, tolerance=1e-4):
