@@ -78,15 +78,19 @@ def place_of(reference: str) -> str:
     return reference
 
 
-def explain(error: BaseException) -> str:
-    """An exception in one line, placed at the innermost line of a user's own file."""
+def explain(error: BaseException, folder: Path | None = None) -> str:
+    """An exception in one line, placed at the innermost line of a plug-in, or of `folder`."""
     if isinstance(error, InputError | RunError):
         return str(error)
     name = type(error).__name__
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}: {name}: {error.msg}"
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename in _user_files]
+    own = [
+        frame
+        for frame in frames
+        if frame.filename in _user_files or (folder and Path(frame.filename).is_relative_to(folder))
+    ]
     place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
     return f"{place}{name}: {error}"
 

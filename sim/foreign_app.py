@@ -6,7 +6,6 @@ import io
 import operator
 import sys
 import tempfile
-import traceback
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
 from flower_amc.errors import InputError, RunError, nearest
+from flower_amc.plugins import explain
 from flower_amc.settings.sources import leaves
 from flower_amc.settings.syntax import read_toml
 from sim.engines.grid import serve
@@ -64,14 +64,6 @@ def _load_client_app(folder: Path, reference: str, bundle: bytes | None) -> Clie
     return _load(folder, reference)
 
 
-def _placed(error: BaseException, folder: Path) -> str:
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(folder))
-    ]
-    place = f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
-    return f"{place}{type(error).__name__}: {error}"
-
-
 def run_app(
     folder: Path, nodes: int, changes: dict[str, Any], ray: RayOptions, run_id: int
 ) -> None:
@@ -92,7 +84,7 @@ def run_app(
     try:
         server, client = (_load(folder, reference) for reference in references.values())
     except Exception as error:
-        raise InputError(f"Cannot load the app: {_placed(error, folder)}") from error
+        raise InputError(f"Cannot load the app: {explain(error, folder)}") from error
     if not isinstance(server, ServerApp) or not isinstance(client, ClientApp):
         raise InputError(
             f"{' and '.join(references.values())} must be a ServerApp and a ClientApp."
@@ -110,7 +102,7 @@ def run_app(
             try:
                 serve(server, pool, simulation)
             except Exception as error:
-                raise RunError(f"The ServerApp failed: {_placed(error, folder)}") from error
+                raise RunError(f"The ServerApp failed: {explain(error, folder)}") from error
             if pool.errors:  # Flower's strategies carry on without a client that raised
                 raise RunError(
                     f"{pool.errors} messages failed on clients. The first:\n{pool.first_error}"

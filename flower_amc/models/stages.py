@@ -43,7 +43,7 @@ class Residual(nn.Module):
 _IN_ANY_LAYOUT = {Conv, Norm, Residual, nn.Sequential, nn.ReLU, nn.MaxPool2d, nn.Identity}
 
 
-def _layers_for_onednn(stage: nn.Module, maps: torch.Tensor) -> list[Any]:
+def _layers_for_onednn(stage: nn.Sequential, maps: torch.Tensor) -> list[Any]:
     """The stage's layers if they can train in a layout of ours, and none otherwise."""
     if not (
         maps.is_cpu

@@ -80,7 +80,7 @@ class Norm(nn.BatchNorm2d):
     def tracks_statistics(self) -> bool:
         return self.training and self.track_running_stats
 
-    def tensors(self) -> tuple[Any, ...]:
+    def tensors(self) -> tuple[Any, Any, Any, Any]:
         """Scale, shift, mean and variance, without Module's slow look-up of each."""
         own, buffers = self._parameters, self._buffers
         return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]

@@ -17,7 +17,7 @@ from flower_amc.models import Blueprint
 from flower_amc.settings import Settings
 from flower_amc.strategy.averaging import Average
 from flower_amc.strategy.client import Client, handler
-from flower_amc.strategy.method import Method
+from flower_amc.strategy.method import Method, undeclared_state
 from flower_amc.strategy.payloads import Received, Weights, broadcast, peek, to_record
 from flower_amc.strategy.rounds import Round
 
@@ -214,11 +214,8 @@ class Adapter(Method):
     def why_not_resumable(cls) -> str | None:
         if "strategy" in _arguments(cls.flower_class):
             return f"{cls.flower_class.__name__} does not give the state of the strategy it wraps"
-        for base in cls.flower_class.__mro__:
-            is_users = issubclass(base, Strategy) and not base.__module__.startswith("flwr.")
-            if is_users and "remembers" not in vars(base):
-                return f"{base.__name__} does not give its state: it declares no `remembers`"
-        return None
+        bases = [base for base in cls.flower_class.__mro__ if issubclass(base, Strategy)]
+        return undeclared_state([base for base in bases if not base.__module__.startswith("flwr.")])
 
     def state(self) -> dict[str, Any]:
         names = [

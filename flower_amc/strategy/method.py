@@ -16,6 +16,14 @@ from flower_amc.strategy.payloads import Weights
 from flower_amc.strategy.rounds import Round
 
 
+def undeclared_state(classes: list[type]) -> str | None:
+    """Why a checkpoint would miss some of these classes' state, if it would."""
+    for each in classes:
+        if "remembers" not in vars(each):
+            return f"{each.__name__} does not give its state: it declares no `remembers`"
+    return None
+
+
 class Method(Strategy):
     """Subclass it, name the client's class, and write `play_round` and `whole_model`."""
 
@@ -79,10 +87,7 @@ class Method(Strategy):
 
     @classmethod
     def why_not_resumable(cls) -> str | None:
-        for base in cls._lineage():
-            if "remembers" not in vars(base):
-                return f"{base.__name__} does not give its state: it declares no `remembers`"
-        return None
+        return undeclared_state(cls._lineage())
 
     def state(self) -> dict[str, Any]:
         state = {}

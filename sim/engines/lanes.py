@@ -161,5 +161,6 @@ class MemoryLane(Lane):
         start = self._end
         self._end += _aligned(size)
         if self._end > len(self._memory):
-            self._memory.resize(2 * self._end)  # pages cost nothing until they are written
+            # Pages cost nothing until they are written. The other end's map must never shrink.
+            self._memory.resize(max(2 * self._end, self._memory.size()))
         return start

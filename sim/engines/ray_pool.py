@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import ray
 
-from flower_amc.errors import InputError, RunError
+from flower_amc.errors import RunError
+from sim.engines.fitting import fit_workers
 from sim.engines.grid import Delivery
 from sim.engines.host import Simulation
 from sim.engines.lanes import Lane, MemoryLane
@@ -60,8 +61,7 @@ class RayPool:
     """Each worker has a thread here that feeds it. A node's messages are handled in order."""
 
     def __init__(self, simulation: Simulation, most_workers: int, cpus: float, gpus: float | None):
-        """`gpus` a worker; None shares out whatever GPUs there are."""
-        self.workers, resources = _fit(most_workers, cpus, gpus)
+        self.workers, resources = fit_workers(most_workers, cpus, gpus)
         actor_class, shared = (
             ray.remote(Worker).options(enable_task_events=False, **resources),
             ray.put(simulation),
@@ -167,22 +167,3 @@ class RayPool:
         raise RunError(
             f"A worker died {_ATTEMPTS} times on one message, perhaps of memory: {cause}"
         )
-
-
-def _fit(most_workers: int, cpus: float, gpus: float | None) -> tuple[int, dict[str, float]]:
-    """How many workers the cluster holds, and what each reserves."""
-    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cpus = min(cpus, max(machine.get("CPU", 0) for machine in machines))
-    if gpus is None:
-        with_gpus = [machine for machine in machines if machine.get("GPU")]
-        seats = min(most_workers, sum(int(m.get("CPU", 0) // (cpus or 1)) for m in with_gpus))
-        gpus = 1 / math.ceil(seats / sum(m["GPU"] for m in with_gpus)) if seats else 0
-        gpus = math.floor(gpus * 1000) / 1000
-    room = sum(
-        int(min(m.get("CPU", 0) / cpus, m.get("GPU", 0) / gpus if gpus else math.inf) + 1e-6)
-        for m in machines
-        if cpus
-    )
-    if not room:
-        raise InputError(f"No Ray node has {cpus:g} CPUs and {gpus:g} GPUs for one client.")
-    return min(most_workers, room), {"num_cpus": cpus, "num_gpus": gpus}

@@ -10,6 +10,7 @@ import ray
 
 from flower_amc import plugins
 from flower_amc.data import Dataset
+from sim.engines.fitting import fit_workers
 from sim.engines.ray_session import RayOptions
 from sim.progress import Advance
 from sim.runs.folder import RunFolder
@@ -48,13 +49,10 @@ def _events(task: Task, dataset: Dataset) -> Iterator[tuple]:
 def perform_all(
     study: Study, work: Iterator[tuple[Task, Dataset]], progress_of: Callable[[Cell], Advance]
 ) -> None:
-    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     threads = max(cell.settings.threads.server or 1 for cell in study.cells)
-    cpus = min(threads, max(machine.get("CPU", 0) for machine in machines)) or 1
-    workers = max(1, sum(int(machine.get("CPU", 0) // cpus) for machine in machines))
-    gpus = sum(machine.get("GPU", 0) for machine in machines)
-    share = int(1000 / -(-workers // gpus)) / 1000 if gpus else 0
-    remote = ray.remote(_events).options(num_cpus=cpus, num_gpus=share, max_retries=0)
+    on_cpus = all(cell.settings.device == "cpu" for cell in study.cells)
+    workers, resources = fit_workers(len(study.cells), threads, 0 if on_cpus else None)
+    remote = ray.remote(_events).options(max_retries=0, **resources)
     running: dict[Any, tuple[RunFolder, Advance]] = {}
     shared: tuple[Any, Any] = None, None  # the latest data set, and its reference
     try:
