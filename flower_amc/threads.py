@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -45,7 +45,8 @@ def _place(size: int) -> None:
     apart = size == len(cpus) == 2
     if apart != bool(_team.free_cpus) and (partner := _partner()):
         for thread, cpu in zip((0, partner), sorted(cpus), strict=True):
-            os.sched_setaffinity(thread, {cpu} if apart else cpus)
+            with suppress(OSError):  # a sandbox may forbid it, and it only saves time
+                os.sched_setaffinity(thread, {cpu} if apart else cpus)
         _team.free_cpus = cpus if apart else None
 
 

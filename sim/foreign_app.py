@@ -93,7 +93,7 @@ def run_app(
     load = functools.partial(_load_client_app, folder, references["clientapp"], bundle)
     simulation = Simulation(load, nodes, config, run_id)
     path_with_app, sys.path[:] = list(sys.path), path_before  # workers must find our modules first
-    with ray_session(ray):
+    with ray_session(ray, jemalloc=False):  # an app may use a library that clashes with it
         from sim.engines.ray_pool import RayPool
 
         sys.path[:] = path_with_app

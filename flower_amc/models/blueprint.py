@@ -97,8 +97,9 @@ class Blueprint:
         kept = []  # what the backward pass keeps of two frames
         try:
             model = self.build()
+            weights = {tensor.data_ptr() for tensor in model.parameters()}  # and views of them
             with torch.autograd.graph.saved_tensors_hooks(
-                lambda x: kept.append(0 if x.is_leaf else x.nbytes),
+                lambda x: kept.append(0 if x.is_leaf or x.data_ptr() in weights else x.nbytes),
                 lambda x: x,
             ):
                 logits = model(placed(torch.ones(2, *self.input_shape), self.device))

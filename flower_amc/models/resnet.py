@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from flower_amc.models.stages import LargeMaps, Residual, SmallMaps
+from flower_amc.models.stages import LargeMaps, Residual, SmallMaps, StemPool
 from flower_amc.models.volumes import Conv, Norm
 
 
@@ -32,7 +32,7 @@ def resnet18(classes: int, width: int) -> list[nn.Module]:
     stem = [
         Conv(1, width, 7, 2),
         Norm(width),
-        nn.MaxPool2d(3, 2, padding=1),
+        StemPool(3, 2, padding=1),
         nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
     ]
     stages: list[nn.Module] = [LargeMaps(*stem, _block_2d(width, width), _block_2d(width, width))]

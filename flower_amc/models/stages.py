@@ -40,7 +40,11 @@ class Residual(nn.Module):
         return self.body(x).add_(self.shortcut(x)).relu_()
 
 
-_IN_ANY_LAYOUT = {Conv, Norm, Residual, nn.Sequential, nn.ReLU, nn.MaxPool2d, nn.Identity}
+class StemPool(nn.MaxPool2d):
+    """The one pooling layer, which is known to stand where its layout suits it."""
+
+
+_OWN_LAYERS = {Conv, Norm, Residual, StemPool, nn.Sequential, nn.ReLU, nn.Identity}
 
 
 def _layers_for_onednn(stage: nn.Sequential, maps: torch.Tensor) -> list[Any]:
@@ -51,17 +55,19 @@ def _layers_for_onednn(stage: nn.Sequential, maps: torch.Tensor) -> list[Any]:
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
+        and not nn.modules.module._has_any_global_hook()
     ):
         return []
     layers: list[Any] = list(stage)
     for layer in layers:  # `modules()` would take a hundredth of a step
-        # A layer that a plug-in has swapped, frozen or hooked expects ordinary maps.
+        # A layer that a plug-in has changed, frozen or hooked expects ordinary maps.
         if (
-            type(layer) not in _IN_ANY_LAYOUT
-            or not (layer.tracks_statistics if type(layer) is Norm else layer.training)
+            type(layer) not in _OWN_LAYERS
+            or not (layer.trains_as_built if type(layer) in (Conv, Norm) else layer.training)
             or layer._forward_hooks
             or layer._forward_pre_hooks
             or layer._backward_hooks
+            or layer._backward_pre_hooks
         ):
             return []
         layers += layer._modules.values()
@@ -92,7 +98,8 @@ class SmallMaps(nn.Sequential):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         count, _, _, side = input.shape
-        if side <= _WIDEST_VOLUME and count % 2 == 0 and _layers_for_onednn(self, input):
+        fits = side <= _WIDEST_VOLUME and count % 2 == 0
+        if fits and _layers_for_onednn(self, input):
             return Regroup.apply(super().forward(Regroup.apply(input)))
         if self.training:  # whatever the stage before gave, so that a cut changes no bit
             input = input.contiguous(memory_format=torch.channels_last)

@@ -61,6 +61,15 @@ class Conv(nn.Conv2d):
 
     def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1) -> None:
         super().__init__(inputs, outputs, side, stride, padding=side // 2, bias=False)
+        self._built = self._geometry()
+
+    def _geometry(self) -> tuple:
+        biased = self._parameters.get("bias", ()) is not None
+        return self.stride, self.padding, self.padding_mode, self.dilation, self.groups, biased
+
+    @property
+    def trains_as_built(self) -> bool:
+        return self.training and self._geometry() == self._built
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if input.dim() < 5:
@@ -77,8 +86,9 @@ class Norm(nn.BatchNorm2d):
     """A channel's statistics do not depend on how its values are arranged."""
 
     @property
-    def tracks_statistics(self) -> bool:
-        return self.training and self.track_running_stats
+    def trains_as_built(self) -> bool:
+        own = self._parameters  # pruning and parametrising take a tensor out of these
+        return self.training and self.track_running_stats and "weight" in own and "bias" in own
 
     def tensors(self) -> tuple[Any, Any, Any, Any]:
         """Scale, shift, mean and variance, without Module's slow look-up of each."""
@@ -86,7 +96,7 @@ class Norm(nn.BatchNorm2d):
         return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not (input.is_cpu and self.tracks_statistics and self.momentum):
+        if not (input.is_cpu and self.trains_as_built and self.momentum):
             return super().forward(input)
         # With a momentum, nothing reads the count of batches that torch's layer keeps.
         return torch.batch_norm(input, *self.tensors(), True, self.momentum, self.eps, False)

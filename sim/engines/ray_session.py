@@ -20,6 +20,12 @@ from sim.engines.private_names import ray_kept_to_this_machine
 
 _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the first that it reads
 
+# Workers take the jemalloc that Ray ships. Any purging brings back the page faults that it saves.
+_JEMALLOC = {
+    "RAY_LD_PRELOAD_ON_WORKERS": "1",
+    "MALLOC_CONF": "dirty_decay_ms:-1,oversize_threshold:0,thp:always",
+}
+
 # Ray's agents outlive a killed driver by a minute. This ends them as soon as its pipe closes.
 _WATCHDOG = """
 import contextlib, sys, psutil
@@ -42,7 +48,7 @@ class RayOptions:
 
 
 @contextlib.contextmanager
-def ray_session(options: RayOptions) -> Iterator[None]:
+def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
     """Ray, until the block ends. A session that is already open is used, and left open."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
@@ -53,7 +59,9 @@ def ray_session(options: RayOptions) -> Iterator[None]:
         local = arguments["address"] == "local"
         if local:
             arguments.setdefault("include_dashboard", False)
-            stack.enter_context(mock.patch.dict(os.environ, _local_environment()))
+            chosen = any(name in os.environ for name in _JEMALLOC)
+            allocator = _JEMALLOC if jemalloc and not chosen else {}
+            stack.enter_context(mock.patch.dict(os.environ, allocator | _local_environment()))
         import ray
 
         # Ray puts the working directory first on its workers' import path, so a sim.py there

@@ -51,7 +51,10 @@ def perform_all(
 ) -> None:
     threads = max(cell.settings.threads.server or 1 for cell in study.cells)
     on_cpus = all(cell.settings.device == "cpu" for cell in study.cells)
-    workers, resources = fit_workers(len(study.cells), threads, 0 if on_cpus else None)
+    if ray.cluster_resources().get("CPU"):
+        workers, resources = fit_workers(len(study.cells), threads, 0 if on_cpus else None)
+    else:  # a cluster that scales up from nothing does so for waiting tasks
+        workers, resources = 1, {"num_cpus": 1.0}
     remote = ray.remote(_events).options(max_retries=0, **resources)
     running: dict[Any, tuple[RunFolder, Advance]] = {}
     shared: tuple[Any, Any] = None, None  # the latest data set, and its reference

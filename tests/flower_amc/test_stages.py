@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from flower_amc.models import Blueprint
 from flower_amc.models.stages import LargeMaps, SmallMaps, first_order_only
@@ -65,20 +66,31 @@ def test_the_quick_layouts_are_in_use():
     assert ("ToDense" in first(torch.randn(2, 1, 64, 64)).grad_fn.name()) == (CPU == "AVX512")
 
 
-@pytest.mark.parametrize("change", ["swap", "freeze", "untrack", "hook"])
+CHANGES = {
+    "swap": lambda body: body.__setitem__(1, nn.GroupNorm(2, body[1].num_features)),
+    "insert": lambda body: body.append(nn.MaxPool2d(3, 1, 1)),
+    "freeze": lambda body: body[1].eval(),
+    "untrack": torch.func.replace_all_batch_norm_modules_,
+    "dilate": lambda body: vars(body[0]).update(dilation=(2, 2), padding=(2, 2)),
+    "wrap round": lambda body: setattr(body[0], "padding_mode", "circular"),
+    "prune": torch.no_grad()(lambda body: prune.l1_unstructured(body[1], "weight", 0.5)),
+    "hook": lambda body: body[1].register_forward_hook(lambda _, __, maps: maps + maps.flip(0)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize(("number", "shape"), [(0, (4, 1, 64, 64)), (2, (4, 32, 8, 8))])
-def test_a_layer_that_a_plug_in_changes_gets_ordinary_maps(change, number, shape):
+def test_a_layer_that_a_plug_in_changes_trains_as_in_torch(change, number, shape):
     stage = resnet(16)[number]
-    body = stage[-1].body
-    if change == "swap":
-        body[1] = nn.GroupNorm(2, body[1].num_features)
-    elif change == "freeze":
-        body[1].eval()
-    elif change == "untrack":
-        torch.func.replace_all_batch_norm_modules_(body)
-    else:
-        body[1].register_forward_hook(lambda _, __, maps: maps + maps.flip(0))
+    CHANGES[change](stage[-1].body)
     assert_trains_alike(stage, torch.randn(shape))
+
+
+def test_the_memory_estimate_does_not_depend_on_the_layout():
+    plan = Blueprint(build({"model.width": 32, "device": "cpu"}), ("a", "b"), 128)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        plain = plan.check()
+    assert plan.check() == pytest.approx(plain, rel=0.05)
 
 
 def test_second_derivatives_are_torchs():

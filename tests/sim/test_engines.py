@@ -3,6 +3,7 @@ import pickle
 import socket
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -69,6 +70,18 @@ class TestOnOneRaySession:
         )
         assert_identical(weights(here), weights(there))
         assert here.result["link"] == there.result["link"]
+
+    @pytest.mark.parametrize(("method", "threads"), [("split", 2), ("fedavg", 1)])
+    def test_they_agree_in_the_quick_layouts_too(self, train, weights, method, threads):
+        keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": threads}
+        assert_identical(*(weights(train(method, keys, engine)) for engine in ("inline", "ray")))
+
+    @pytest.mark.skipif(not psutil.LINUX, reason="Ray ships jemalloc for Linux")
+    def test_workers_take_rays_jemalloc(self):
+        import ray
+
+        maps = ray.get(ray.remote(lambda: Path("/proc/self/maps").read_text()).remote())
+        assert "libjemalloc" in maps
 
     def test_a_users_model_with_dropout_and_link_agree_too(self, train, weights, root):
         file = root / "examples/own_model_and_link.py"
