@@ -54,6 +54,7 @@ def _layers_for_onednn(stage: nn.Sequential, maps: torch.Tensor) -> list[Any]:
         and _INSTRUCTIONS.startswith("AVX")
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
+        # In bf16, oneDNN 3.12 gets the weights' gradient of 2×2 volumes wrong.
         and not torch.is_autocast_enabled("cpu")
         and not nn.modules.module._has_any_global_hook()
     ):

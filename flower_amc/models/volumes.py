@@ -72,9 +72,12 @@ class Conv(nn.Conv2d):
         return self.training and self._geometry() == self._built
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if input.dim() < 5:
-            return super().forward(input)
         side, stride, outputs = self.kernel_size[0], self.stride[0], self.out_channels
+        if input.dim() < 5:
+            if side == 1 and input.is_cpu and self.trains_as_built:
+                # Left to stride through few channels itself, oneDNN 3.12 corrupts the heap.
+                return nn.functional.conv2d(input[..., ::stride, ::stride], self.weight)
+            return super().forward(input)
         wide = outputs >= _LEAST_CHANNELS * input.shape[2] and outputs % 2 == 0
         if wide and (side, stride) == (3, 1):
             return _Same3x3.apply(input, self.weight)
