@@ -76,7 +76,7 @@ def _layers_for_onednn(stage: nn.Sequential, maps: torch.Tensor) -> list[Any]:
 
 
 class LargeMaps(nn.Sequential):
-    """In oneDNN's blocked layout, where it normalises and pools in less than half torch's time."""
+    """In oneDNN's blocked layout, where it normalises and pools quicker than torch."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not (

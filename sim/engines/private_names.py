@@ -1,4 +1,4 @@
-"""The non-public names of Flower and Ray that we use. A test fails when a release moves one."""
+"""The non-public names of Flower and Ray that the engines use. A test fails if one moves."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
