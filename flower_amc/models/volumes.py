@@ -74,7 +74,9 @@ class Conv(nn.Conv2d):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         side, stride, outputs = self.kernel_size[0], self.stride[0], self.out_channels
         if input.dim() < 5:
-            if side == 1 and input.is_cpu and self.trains_as_built:
+            # Gradients also pass through a layer that a plug-in has put in eval mode.
+            trains = self.training or (input.requires_grad and not torch.compiler.is_exporting())
+            if side == 1 and input.is_cpu and trains and self._geometry() == self._built:
                 # Left to stride through few channels itself, oneDNN 3.12 corrupts the heap.
                 return nn.functional.conv2d(input[..., ::stride, ::stride], self.weight)
             return super().forward(input)

@@ -88,6 +88,19 @@ def test_narrow_models_train_on_a_cpu_with_avx2_alone(shell, tiny_file, monkeypa
     assert json.loads(done.stdout)["diverged"] is False
 
 
+def test_gradients_pass_through_a_narrow_model_in_eval_mode_with_avx2_alone(shell, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    script = """import torch
+from flower_amc.models.resnet import resnet18
+torch.set_num_threads(1)
+model = torch.nn.Sequential(*resnet18(3, 4)).to(memory_format=torch.channels_last).eval()
+for _ in range(30):
+    model(torch.randn(8, 1, 64, 64)).sum().backward()
+print(all(parameter.grad.isfinite().all() for parameter in model.parameters()))
+"""
+    assert shell("python", "-c", script).stdout.strip() == "True"
+
+
 @pytest.mark.parametrize(("width", "batch"), [(3, 4), (16, 2), (16, 5), (16, 6), (64, 4)])
 def test_each_stage_gives_torchs_outputs_gradients_and_statistics(width, batch):
     model = resnet(width)
