@@ -14,7 +14,8 @@ class _Team(threading.local):
 
     size: int | None = None  # as last set here
     free_cpus: set[int] | None = None  # where its two threads could run, while they are pinned
-    partners: dict[int, int] | None = None  # its second thread, by process: a fork has its own
+    partner: int | None = None  # the id of its second thread
+    pid: int | None = None  # where that was looked up: a fork has its own
 
 
 _team = _Team()
@@ -22,15 +23,15 @@ _team = _Team()
 
 def _partner() -> int | None:
     """The id of the team's second thread, if GNU OpenMP runs it."""
-    if _team.partners is None or os.getpid() not in _team.partners:
+    if _team.pid != os.getpid():
         ids = set()
         if hasattr(openmp := ctypes.CDLL(None), "GOMP_parallel"):
             note = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
                 lambda _: ids.add(threading.get_native_id())
             )
             openmp.GOMP_parallel(note, None, 2, 0)
-        _team.partners = {os.getpid(): max(ids - {threading.get_native_id()}, default=0)}
-    return _team.partners[os.getpid()] or None
+        _team.pid, _team.partner = os.getpid(), max(ids - {threading.get_native_id()}, default=None)
+    return _team.partner
 
 
 def _place(size: int) -> None:

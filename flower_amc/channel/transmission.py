@@ -16,9 +16,7 @@ def flat_floats(arrays: Arrays) -> dict[str, np.ndarray]:
     floats = {}
     for name, array in arrays.items():
         if array.dtype.kind in "fc" and array.size:
-            flat = (
-                array.ravel() if array.dtype.kind == "f" else array.ravel().view(array.real.dtype)
-            )
+            flat = array.ravel().view(array.real.dtype)
             floats[name] = flat.astype(np.float32) if flat.itemsize < 4 else flat
     return floats
 
@@ -29,9 +27,9 @@ def restored(sent: Arrays, names: list[str], flats: list[np.ndarray]) -> dict[st
     for name, flat in zip(names, flats, strict=True):
         like = sent[name]
         values = np.abs(flat) if is_variance(name) else flat
-        if values.dtype != like.dtype:
-            values = np.ascontiguousarray(values, like.real.dtype).view(like.dtype)
-        received[name] = values.reshape(like.shape)
+        received[name] = (
+            np.ascontiguousarray(values, like.real.dtype).view(like.dtype).reshape(like.shape)
+        )
     return received
 
 

@@ -125,9 +125,11 @@ class Adapter(Method):
         self.flower: Strategy = self.options
         learner = self.learner()
         weights = learner.weights()
-        self.dtypes = {name: array.dtype for name, array in to_record(weights).items()}
+        self.dtypes = {name: array.dtype for name, array in values_of(to_record(weights)).items()}
         self.parameters = to_record({k: v for k, v in weights.items() if k in learner.parameters})
-        self.statistics = to_record({k: v for k, v in weights.items() if k not in self.parameters})
+        self.statistics = to_record(
+            {k: v for k, v in weights.items() if k not in learner.parameters}
+        )
         self.config: dict[str, Any] = {"lr": self.settings.lr}
 
     @classmethod
