@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(SANDBOX) $(BIN)/flower-amc compare
+	$(SANDBOX) $(BIN)/flower-amc sweep examples/demo.toml
 
 test: install
 	$(BIN)/ruff check .

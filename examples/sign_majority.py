@@ -1,6 +1,7 @@
-"""A new federated method: clients vote on each weight's direction with one sign.
+"""A new federated method: clients vote on each weight's direction with one bit.
 
-flower-amc compare --method fedavg --method examples/sign_majority.py:SignMajority
+flower-amc compare --method fedavg --method examples/sign_majority.py:SignMajority \
+                   --set link.kind=digital
 """
 
 from flower_amc.strategy import Weights, setting
@@ -14,7 +15,7 @@ class VoteOptions(FedAvgOptions):
 
 class VotingClient(FedAvgClient):
     def prepare(self, upload: Weights) -> Weights:
-        return {name: change.sign() for name, change in upload.items()}
+        return {name: change > 0 for name, change in upload.items()}  # booleans cost one bit
 
 
 class SignMajority(FedeAMC):
@@ -25,5 +26,5 @@ class SignMajority(FedeAMC):
     remembers = ()  # nothing beyond FedAvg's state, so its runs can be resumed
 
     def combine(self, replies):
-        votes = super().combine(replies)
-        return {name: self.options.step * vote.sign() for name, vote in votes.items()}
+        ayes = super().combine(replies)  # the share of votes for "up"
+        return {name: self.options.step * (share - 0.5).sign() for name, share in ayes.items()}

@@ -1,7 +1,10 @@
-"""A new split variant: clients send only their strongest activations, and zero for the rest.
+"""A new split variant: only each frame's strongest activations go up, and their gradient down.
 
-flower-amc compare --method split --method examples/sparse_split.py:SparseSplit
+flower-amc compare --method split --method examples/sparse_split.py:SparseSplit \
+                   --set link.kind=digital
 """
+
+import torch
 
 from flower_amc.strategy import Section, handler, setting
 from strategies.split import SplitAMC, SplitClient
@@ -15,22 +18,28 @@ class SparseClient(SplitClient):
     @handler
     def forward(self, step, lower=None):
         sent = super().forward(step, lower)
-        sizes = sent["smashed"].flatten(1).abs()
-        least = sizes.quantile(1 - self.options.keep, dim=1, keepdim=True)
-        mask = (sizes >= least).view(sent["smashed"].shape)
+        smashed, rows = sent["smashed"], sent["smashed"].flatten(1)
+        strongest = rows.abs().topk(max(1, round(self.options.keep * rows.shape[1]))).indices
+        mask = torch.zeros_like(rows).scatter(1, strongest, 1).bool().view(smashed.shape)
         self.keep("mask", mask)  # in the Flower Context, until the next message
-        return sent | {"smashed": sent["smashed"] * mask}
+        return sent | {"smashed": smashed[mask].view(len(rows), -1), "mask": mask}
 
     @handler
     def backward(self, step, gradient):
         mask = self.recall("mask")
         self.keep("mask", None)
-        return super().backward(step, gradient * mask)
+        return super().backward(step, torch.zeros(mask.shape).masked_scatter(mask, gradient))
 
 
 class SparseSplit(SplitAMC):
-    """SplitAMC with top-k smashed data in training."""
+    """SplitAMC with top-k smashed data. The mask costs one bit a position."""
 
     client = SparseClient
     Options = SparseOptions
     remembers = ()
+
+    def step_on(self, sent, progress):
+        mask, values = sent["mask"], sent["smashed"]
+        smashed = torch.zeros(mask.shape).masked_scatter(mask, values)
+        loss, gradient = self.upper.fit(smashed, sent["labels"], progress)
+        return loss, gradient[mask].view(values.shape)

@@ -15,16 +15,17 @@ from flower_amc.channel.mod import parse_settings
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.loading import dataset_key
 from flower_amc.data.names import relabelled
-from flower_amc.errors import RunError, nearest
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings, load_settings
 from flower_amc.strategy import Client
+from flower_amc.strategy.calls import answer, handlers_of
 from flower_amc.strategy.client import Site
-from flower_amc.strategy.payloads import pack, unpack
+from flower_amc.strategy.payloads import unpack
 from flower_amc.strategy.rounds import CALL
 from flower_amc.threads import computing
 from sim.methods import find_method
+from sim.node_scoring import ScoringClient
 
 NODE_DATA = "data"  # the key in a SuperNode's config that names its own file
 
@@ -100,26 +101,27 @@ def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site, list[np
     return method.client, site, shares
 
 
-@app.train(mods=[channel_mod])
+def _around_the_link(message: Message, context: Context, call_next: Any) -> Message:
+    """The link computes on the client's threads too, and may leave something in its Context."""
+    settings = parse_settings(str(message.content[CALL]["settings"]))
+    with computing(settings.threads.client or 1):
+        reply = call_next(message, context)
+    reply.content[CALL]["stateful"] = bool(context.state)
+    return reply
+
+
+@app.train(mods=[_around_the_link, channel_mod])
 def serve(message: Message, context: Context) -> Message:
     call: Any = message.content[CALL]
     key = "site", call["settings"], context.node_config.get(NODE_DATA)
     client_class, site, shares = resident(key, lambda: _settle_in(call, context))
+    name, payload = call["handler"], unpack(message.content)
+    if name in vars(ScoringClient) and name not in handlers_of(client_class):
+        client_class = ScoringClient
     client = client_class(site, shares[call["client"]], call, context.state)
-    name, settings = call["handler"], client.settings
-    # Any class's mark counts, so an override need not repeat it.
-    handlers = [
-        k for c in client_class.__mro__ for k, v in vars(c).items() if hasattr(v, "is_handler")
-    ]
-    if name not in handlers:
-        raise RunError(
-            f"{client_class.__name__} has no @handler '{name}'.{nearest(name, handlers)}"
-        )
-    payload = unpack(message.content)
-    moment = settings.seed, "client", client.round, client.index, name, payload.get("step")
-    with computing(settings.threads.client or 1), seeded_globals(*moment):
-        content = pack(getattr(client, name)(**payload) or {})
-    about: dict[str, Any] = {"client": client.index, "stateful": bool(context.state)}
-    about |= {"frames": client.frames, "relative_size": client.relative_size}
-    content[CALL] = ConfigRecord(about)
+    moment = client.settings.seed, "client", client.round, client.index, name, payload.get("step")
+    with seeded_globals(*moment):
+        content = answer(client, name, payload)
+    about = {"client": client.index, "frames": client.frames, "relative_size": client.relative_size}
+    content[CALL] = ConfigRecord({**about})
     return Message(content, reply_to=message)

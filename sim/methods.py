@@ -1,6 +1,7 @@
 """From a method's name to its class, and from given settings to complete ones."""
 
 import inspect
+from collections.abc import Collection
 from importlib.metadata import entry_points
 
 from flwr.serverapp.strategy import Strategy
@@ -14,6 +15,7 @@ from flower_amc.settings import Section, Settings
 from flower_amc.settings.schema import Threads
 from flower_amc.strategy import Method
 from flower_amc.strategy.adapter import adapt
+from sim.options import with_own_options
 from strategies import BUILT_IN
 
 ENTRY_POINTS = "flower_amc.strategies"
@@ -44,8 +46,11 @@ def find_method(name: str) -> type[Method]:
     return found if issubclass(found, Method) else adapt(found)
 
 
-def complete(settings: Settings, cores: int | None = None) -> Settings:
-    """Check the method and the links, and write out all that was left to them or the machine."""
+def complete(
+    settings: Settings, cores: int | None = None, options_elsewhere: Collection[str] = ()
+) -> Settings:
+    """Check the method and the plug-ins, and write out all that was left to them or the machine."""
+    settings = with_own_options(settings, options_elsewhere)
     method, cores = find_method(settings.method), cores or core_count()
     options = method.read_options(settings)
     for hop in settings.hops.values():

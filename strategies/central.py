@@ -23,6 +23,7 @@ class CentAMC(Method):
     client = CentralClient
     takes_turns = True
     remembers = ("model", "inputs", "labels", "waiting")
+    training_only = remembers
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -53,3 +54,7 @@ class CentAMC(Method):
 
     def crossings(self) -> list[str]:
         return ["uplink:0"]
+
+    def infer(self, round: Round) -> None:
+        (upload,) = round.ask_all("upload")
+        self.model.forward(upload["inputs"])

@@ -39,5 +39,8 @@ class Local(Method):
     def whole_model(self, round: Round, client: int) -> Weights:
         return round.ask(client, "reveal")["weights"]
 
+    def delivered_stages(self) -> slice:
+        return slice(0)
+
     def held_bytes(self, input_bytes: int) -> int:
         return 3 * self.settings.clients * self.learner().nbytes  # a checkpoint copies them twice

@@ -40,5 +40,8 @@ class ParallelSplit(SplitAMC):
     def whole_model(self, round: Round, client: int) -> Weights:
         return {**round.ask(client, "reveal")["lower"], **self.upper.weights()}
 
+    def delivered_stages(self) -> slice:
+        return slice(self.cut, None)
+
     def held_bytes(self, input_bytes: int) -> int:
         return 3 * self.settings.clients * self.learner(slice(self.cut)).nbytes

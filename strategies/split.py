@@ -38,6 +38,7 @@ class SplitAMC(Method):
     parallel = False
     takes_turns = True
     remembers: tuple[str, ...] = ("lower", "upper", "last_client")
+    training_only = ("lower", "last_client")
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -59,10 +60,14 @@ class SplitAMC(Method):
         losses = []
         for step in range(round.steps):
             sent = round.ask(client, "forward", step=step, lower=None if step else lower)
-            loss, gradient = self.upper.fit(sent["smashed"], sent["labels"], round.progress(step))
+            loss, gradient = self.step_on(sent, round.progress(step))
             reply = round.ask(client, "backward", step=step, gradient=gradient)
             losses.append(loss)
         return losses, reply
+
+    def step_on(self, sent: dict[str, Any], progress: float) -> tuple[float, Tensor | None]:
+        """Eq. 7 to 9 on the server. Returns the loss, and its gradient at what arrived."""
+        return self.upper.fit(sent["smashed"], sent["labels"], progress)
 
     def whole_model(self, round: Round, client: int) -> Weights:
         return {**self.lower, **self.upper.weights()}

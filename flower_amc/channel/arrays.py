@@ -1,4 +1,4 @@
-"""Flower's ArrayRecord to and from NumPy, without the copies."""
+"""Flower's ArrayRecord to and from torch tensors, without the copies."""
 
 import io
 from collections import UserDict
@@ -7,7 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 from flwr.app import Array, ArrayRecord, RecordDict
+
+from flower_amc.data.frames import as_tensor
 
 _STYPE = Array(np.zeros(0)).stype
 _ENTRIES = "_data"  # where a record keeps its arrays; not public, so a test watches it
@@ -34,15 +37,23 @@ def _encode(values: np.ndarray) -> Array:
     return raw_array(dtype, values.shape, _STYPE, b"".join((header, values.ravel().data)))
 
 
+def _is_numeric(array: Array) -> bool:
+    return np.dtype(array.dtype).kind in "biufc"
+
+
 def _view(array: Array) -> np.ndarray:
     header = _layout(array.dtype, tuple(array.shape))[1]
     if array.stype != _STYPE or not array.data.startswith(header):
-        return array.numpy()
-    return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
+        values = array.numpy()
+    else:
+        values = np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
+    if not _is_numeric(array):
+        return values.ravel().view(np.uint8)
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-class Frozen(dict[str, np.ndarray]):
-    """Named arrays that nothing writes to any more, so that records can share them."""
+class Frozen(dict[str, torch.Tensor]):
+    """Named tensors on the host that nothing writes to any more, so records can share them."""
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -57,7 +68,7 @@ class _Deferred(UserDict[str, Array]):
     @property
     def data(self) -> dict[str, Array]:  # type: ignore[override]
         if isinstance(held := self.held, Frozen):
-            self.held = {name: _encode(values) for name, values in held.items()}
+            self.held = {name: _encode(tensor.numpy()) for name, tensor in held.items()}
         return self.held
 
     def copy(self) -> Any:
@@ -67,24 +78,31 @@ class _Deferred(UserDict[str, Array]):
         return dict, (self.data,)
 
 
-def record_holding(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:
-    """A record of these very arrays, which become read-only."""
-    for array in arrays.values():
-        array.setflags(write=False)
+def record_holding(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
+    """A record of these very tensors, which nothing may write to from now on."""
     record = ArrayRecord()
-    vars(record)[_ENTRIES] = _Deferred(arrays if isinstance(arrays, Frozen) else Frozen(arrays))
+    vars(record)[_ENTRIES] = _Deferred(tensors if isinstance(tensors, Frozen) else Frozen(tensors))
     return record
 
 
 def held_by(record: ArrayRecord) -> Frozen | None:
-    """The arrays of a record that nobody has needed to encode."""
+    """The tensors of a record that nobody has needed to encode."""
     held = getattr(vars(record)[_ENTRIES], "held", None)
     return held if isinstance(held, Frozen) else None
 
 
-def values_of(record: ArrayRecord) -> Mapping[str, np.ndarray]:
-    """Any record's arrays, for reading only."""
-    return held_by(record) or {name: _view(array) for name, array in record.items()}
+def tensors_of(record: Any) -> Mapping[str, torch.Tensor]:
+    """Any ArrayRecord's arrays, for reading only. One of text comes as its bytes."""
+    return held_by(record) or {name: as_tensor(_view(array)) for name, array in record.items()}
+
+
+def record_like(sent: ArrayRecord, arrived: Mapping[str, torch.Tensor]) -> ArrayRecord:
+    """A record of what arrived of `tensors_of(sent)`, with its text as text again."""
+    record = record_holding(arrived)
+    for name, array in () if held_by(sent) else sent.items():
+        if not _is_numeric(array):
+            record[name] = array
+    return record
 
 
 def record_of(arrays: Mapping[str, Array]) -> ArrayRecord:

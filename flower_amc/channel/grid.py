@@ -2,52 +2,73 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from flower_amc.channel.arrays import record_holding, values_of
-from flower_amc.channel.marks import MARKS, Mark, marks_of
-from flower_amc.channel.mod import LEDGER, STAMP
-from flower_amc.channel.transmission import flat_floats, restored
+from flower_amc.channel.arrays import record_holding, tensors_of
+from flower_amc.channel.broadcasts import Broadcast, Broadcasts
+from flower_amc.channel.marks import MARKS, OWN, Mark, marked, marks_of
+from flower_amc.channel.mod import STAMP, take_events
+from flower_amc.channel.passage import with_marks
 from flower_amc.errors import RunError
-from flower_amc.link import Usage, open_link
+from flower_amc.link import Ledger, Transmission, open_link
 from flower_amc.link.air_sum import AirSum
+from flower_amc.link.coding import Tensors
+from flower_amc.link.kinds import farthest_client
 from flower_amc.randomness import generator
-from flower_amc.settings import HOPS, Settings
+from flower_amc.settings import Settings
+from flower_amc.threads import computing
 
-HEARD = "channel.heard"
+HEARD = f"{OWN}heard"
 
-Broadcasts = dict[str, object]  # a message's broadcast records, by name
+
+class _Sent(NamedTuple):
+    time: str
+    broadcasts: dict[str, Broadcast]  # by the name of their record
 
 
 class ChannelGrid(Grid):
     """Wraps a Grid: stamps each message, keeps the ledger, and raises on a client's error.
 
     `clients` maps node ids to client indices; without it, a client uses its `partition-id`.
+    `classes` is the range of a record named "labels".
     """
 
     def __init__(
-        self, grid: Grid, settings: Settings, clients: Mapping[int, int] | None = None
+        self,
+        grid: Grid,
+        settings: Settings,
+        clients: Mapping[int, int] | None = None,
+        classes: int = 0,
     ) -> None:
         self.inner, self.settings, self.clients = grid, settings, clients or {}
-        self.ledger = dict.fromkeys(HOPS, Usage())
+        self.classes, self.ledger = classes, Ledger()
         self.settings_json = settings.model_dump_json()
-        self._pushed: dict[str, Broadcasts] = {}
+        self._pushed: dict[str, _Sent] = {}
+        self._residuals: dict[str, Tensors] = {}  # of broadcasts under error feedback, by name
         self.begin_round(0)
 
     def begin_round(self, number: int) -> None:
         """Key the noise by this round, so that it does not depend on the rounds before."""
         self._round = number
         self._exchanges: Counter[int] = Counter()  # by node
-        self._broadcasts: dict[str, tuple[object, Usage]] = {}  # by name: record, cost so far
+        self._broadcasts = Broadcasts(number, self._residuals)
+        self.ledger.begin_round()
+
+    def state(self) -> dict[str, Any]:
+        return {"ledger": self.ledger.state(), "residuals": self._residuals}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.ledger.load_state(state["ledger"])
+        self._residuals.update(state["residuals"])
 
     def stream(
         self, messages: Iterable[Message], timeout: float | None = None
     ) -> Iterator[Message]:
         """Replies in the order of their messages, a few at a time where the engine can."""
-        sent: deque[Broadcasts] = deque()
+        sent: deque[_Sent] = deque()
 
         def stamped() -> Iterator[Message]:
             for message in messages:
@@ -67,9 +88,9 @@ class ChannelGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
-        broadcasts = [self._stamp(message) for message in messages]
+        sent = [self._stamp(message) for message in messages]
         ids = list(self.inner.push_messages(messages))
-        self._pushed.update(zip(ids, broadcasts, strict=True))
+        self._pushed.update(zip(ids, sent, strict=True))
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
@@ -77,20 +98,28 @@ class ChannelGrid(Grid):
             self._book(reply, self._pushed.pop(reply.metadata.reply_to_message_id))
             for reply in self.inner.pull_messages(message_ids)
         ]
-        if any(Mark.AIR_SUM in marks_of(reply.content).values() for reply, _ in booked):
+        if any(marked(reply.content, Mark.AIR_SUM) for reply, *_ in booked):
             raise RunError("Replies that add up in the air need send_and_receive.")
         return list(self._summed_in_air(booked))
 
-    def _stamp(self, message: Message) -> Broadcasts:
+    def _stamp(self, message: Message) -> _Sent:
         node = message.metadata.dst_node_id
         self._exchanges[node] += 1
-        moment = f"{self._round}.{self._exchanges[node]}"
-        stamp = ConfigRecord({"settings": self.settings_json, "moment": moment})
+        sent = _Sent(f"{self._round}.{self._exchanges[node]}", {})
+        stamp: Any = {"settings": self.settings_json, "time": sent.time, "classes": self.classes}
         if node in self.clients:
             stamp["client"] = self.clients[node]
         # A new RecordDict, as strategies put the same one in many messages.
-        content = message.content = RecordDict({**message.content, STAMP: stamp})
-        return {name: content[name] for name, m in marks_of(content).items() if m == Mark.BROADCAST}
+        content: Any = dict(message.content)
+        for name in marked(message.content, Mark.BROADCAST):
+            to_all = Transmission(self.settings, "downlink", 0, name=name)
+            to_all = with_marks(to_all, content[name], marks_of(message.content)[name])
+            broadcast = sent.broadcasts[name] = self._broadcasts.of(content[name], to_all)
+            stamp[f"broadcast:{name}"] = broadcast.key
+            if broadcast.with_feedback is not None:
+                content[name] = broadcast.with_feedback
+        message.content = RecordDict({**content, STAMP: ConfigRecord(stamp)})
+        return sent
 
     def _all_in_order(self, messages: list[Message], timeout: float | None) -> list[Message]:
         nodes = [message.metadata.dst_node_id for message in messages]
@@ -109,45 +138,34 @@ class ChannelGrid(Grid):
         who = f"Client {self.clients[node]}" if node in self.clients else f"Node {node}"
         return RunError(f"{who} failed: {reply.error.reason}")
 
-    def _book(self, reply: Message, broadcasts: Broadcasts) -> tuple[Message, int]:
-        """Move a reply's costs to the ledger. Returns the reply and its client's index."""
+    def _book(self, reply: Message, sent: _Sent) -> tuple[Message, int, str]:
+        """Move a reply's events to the ledger. Returns it with its client and its time."""
         if reply.has_error():
             raise self._failure(reply)
-        if LEDGER not in reply.content:
-            raise RunError("A reply went round the link: add channel_mod to the ClientApp's mods.")
-        entries: Any = dict(reply.content.pop(LEDGER))
-        client = entries.pop("client")
-        for key in sorted(entries):
-            hop, _, name = key.partition(":")
-            usage = Usage(*entries[key])
-            if hop == "downlink" and name in broadcasts:
-                record, booked = self._broadcasts.get(name, (None, Usage()))
-                booked = booked if record is broadcasts[name] else Usage()
-                usage = usage.beyond(booked)
-                self._broadcasts[name] = broadcasts[name], booked.plus(usage)
-            self.ledger[hop] = self.ledger[hop].plus(usage)
-        return reply, client
+        client, events = take_events(reply.content)
+        for event in events:
+            shared = event.hop == "downlink" and sent.broadcasts.get(event.name)
+            self.ledger.book(shared.share_of(event) if shared else event)
+        return reply, client, sent.time
 
-    def _summed_in_air(self, replies: Iterable[tuple[Message, int]]) -> Iterator[Message]:
+    def _summed_in_air(self, replies: Iterable[tuple[Message, int, str]]) -> Iterator[Message]:
         """Take out the records that add up in the air. The last reply carries their sum."""
         hop, seed = self.settings.uplink, self.settings.seed
-        sums: dict[str, tuple[AirSum, Mapping[str, Any]]] = {}
+        sums: dict[str, tuple[AirSum, int]] = {}  # each with its first sender
         held = None
-        for reply, client in replies:
-            moment = f"{self._round}.{self._exchanges[reply.metadata.src_node_id]}"
-            marks = marks_of(reply.content)
-            reply.content.pop(MARKS, None)
-            for name in [name for name, kind in marks.items() if kind == Mark.AIR_SUM]:
-                record: Any = reply.content.pop(name)
-                arrays = values_of(record)
+        for reply, client, time in replies:
+            for name in marked(reply.content, Mark.AIR_SUM):
                 if name not in sums:
-                    places = range(len(hop.client_distances_m[: self.settings.clients]) or 1)
-                    farthest = min((open_link(hop, at) for at in places), key=lambda x: x.snr)
-                    sums[name] = AirSum(farthest), arrays
-                rng = generator(seed, "air", moment, client)
-                floats = list(flat_floats(arrays).values())
-                heard = sums[name][0].add(floats, open_link(hop, client), rng)
+                    farthest = open_link(hop, farthest_client(hop, self.settings.clients))
+                    sums[name] = AirSum(farthest), client
+                tensors, rng = (
+                    tensors_of(reply.content.pop(name)),
+                    generator(seed, "air", time, client),
+                )
+                with computing(1):  # the other cores are training the clients still to come
+                    heard = sums[name][0].add(tensors, open_link(hop, client), rng)
                 reply.content[HEARD] = ConfigRecord({"heard": heard})
+            reply.content.pop(MARKS, None)
             if held is not None:
                 yield held
             held = reply if sums else None
@@ -155,11 +173,13 @@ class ChannelGrid(Grid):
                 yield reply
         if held is None:
             return
-        for name, (air, like) in sums.items():
-            flats, usage = air.receive(generator(seed, "air", moment, name))
-            self.ledger["uplink"] = self.ledger["uplink"].plus(usage)
-            if flats:
-                total = restored(like, list(flat_floats(like)), flats)
+        for name, (air, client) in sums.items():
+            key = f"air/{time}/{name}"
+            total, event = air.receive(
+                Transmission(self.settings, "uplink", client, time, name, own_key=key)
+            )
+            self.ledger.book(event)
+            if total:
                 held.content[name] = record_holding(total)
         yield held
 

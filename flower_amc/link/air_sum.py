@@ -1,13 +1,21 @@
 """Over-the-air computation: clients send at once, and the server receives their sum."""
 
-import math
-
 import numpy as np
+import torch
+from torch import Tensor
 
 from flower_amc.errors import InputError
-from flower_amc.link.analog import AnalogLink, energy
-from flower_amc.link.base import IdealLink, Link
-from flower_amc.link.ledger import Usage
+from flower_amc.link.analog import AnalogLink, mean_and_energy, widened
+from flower_amc.link.base import Link
+from flower_amc.link.coding import Tensors, real_floats
+from flower_amc.link.digital import DigitalLink
+from flower_amc.link.ledger import Event, Usage
+from flower_amc.link.path import send
+from flower_amc.link.transmission import Transmission
+
+
+def _summable(tensor: Tensor) -> Tensor:
+    return widened(tensor) if tensor.is_floating_point() or tensor.is_complex() else tensor.float()
 
 
 class AirSum:
@@ -19,7 +27,7 @@ class AirSum:
     """
 
     def __init__(self, farthest: Link) -> None:
-        if not isinstance(farthest, AnalogLink | IdealLink):
+        if isinstance(farthest, DigitalLink):
             raise InputError("Summing in the air needs an analog or ideal uplink.kind.")
         self.link, hop = farthest, farthest.hop
         self.analog = isinstance(farthest, AnalogLink)
@@ -29,45 +37,46 @@ class AirSum:
             from scipy.special import exp1  # slow to import
 
             self.back_off = float(exp1(hop.gain_floor))
-        self.total: list[np.ndarray] = []
-        self.spreads: list[np.ndarray] = []  # per client: each tensor's energy about its mean
+        self.total: dict[str, Tensor] = {}
+        self.energies: list[list[float]] = []  # per client: of each tensor, about its mean
         self.inversions: list[float] = []  # per client: transmit power over received power
         self.side = Usage()
 
-    def add(self, arrays: list[np.ndarray], link: Link, rng: np.random.Generator) -> bool:
-        """One client's flat arrays. Returns whether it was heard."""
-        gain = link.draw_gain(rng) if self.analog else 1.0
+    def add(self, tensors: Tensors, link: Link, rng: np.random.Generator) -> bool:
+        """One client's tensors. Returns whether it was heard."""
+        gain = abs(link.draw_gain(rng)) if self.analog else 1.0
         if gain != 1 and gain < link.hop.gain_floor:
             return False
-        if not self.total:
-            self.total = [np.zeros_like(array) for array in arrays]
-        for total, array in zip(self.total, arrays, strict=True):
-            total += array
-        self.spreads.append(np.array([energy(a - a.mean() if self.equal else a) for a in arrays]))
+        tensors = {name: _summable(tensor) for name, tensor in tensors.items()}
+        self.total = self.total or {name: torch.zeros_like(t) for name, t in tensors.items()}
+        for name, total in self.total.items():
+            total += tensors[name]
+        floats = real_floats({name: tensors[name] for name in self.total}).values()
+        if self.energies:  # the first one's scale factors go with the sum
+            self.side = self.side.plus(link.side_usage(2 * len(floats) * self.equal))
+        self.energies.append([mean_and_energy(tensor, self.equal)[1] for tensor in floats])
         power_gain = gain if self.equal else gain**2
         self.inversions.append(self.link.snr / link.snr / power_gain / self.back_off)
-        self.side = self.side.plus(link.side_usage(2 * len(arrays) * self.equal))
         return True
 
-    def receive(self, rng: np.random.Generator) -> tuple[list[np.ndarray], Usage]:
+    def receive(self, transmission: Transmission) -> tuple[dict[str, Tensor], Event]:
         """The sum with one draw of noise, and one airtime with every sender's energy."""
-        sizes = np.array([total.size for total in self.total])
-        count, link = int(sizes.sum()), self.link
-        if not isinstance(link, AnalogLink) or not count:
-            usage = link.analog_usage(count, len(self.inversions))
-            return self.total, usage
-        variances = np.max(self.spreads, axis=0) / sizes if self.equal else np.ones(len(sizes))
-        weights = np.divide(1, variances, out=np.zeros(len(sizes)), where=variances > 0)
-        noises = np.split(link.draw_noise(rng, count), np.cumsum(sizes)[:-1])
-        noise_variance, repeats = link.noise_variance * self.back_off, link.hop.spread
-        signal = noise_energy = 0.0
-        for total, noise, variance in zip(self.total, noises, variances, strict=True):
-            if variance:
-                signal += energy(total - total.mean() if self.equal else total) / variance
-                noise_energy += energy(noise) * noise_variance
-                total += noise * math.sqrt(noise_variance * variance / repeats)
-        sent_energy = float(np.array(self.inversions) @ np.array(self.spreads) @ weights)
-        usage = link.analog_usage(count * repeats, sent_energy / count).plus(self.side)
-        return self.total, usage._replace(
-            signal=float(signal) * repeats, noise=noise_energy * repeats
-        )
+        link, senders = self.link, len(self.inversions)
+        sizes = np.array([tensor.numel() for tensor in real_floats(self.total).values()])
+        vars(link)["draw_gain"] = lambda rng: 1.0  # the senders have inverted theirs
+        variances = np.ones(len(sizes))
+        if isinstance(link, AnalogLink) and self.equal and senders:
+            variances = np.max(self.energies, axis=0) / sizes
+            link.scales = np.sqrt(variances * self.back_off).tolist()
+        # Codes do not add up, so each sender has applied its codec, and sends every position.
+        plain = {"uplink": link.hop.model_copy(update={"codec": "none"})}
+        settings = transmission.settings.model_copy(update=plain)
+        total, event = send(self.total, transmission._replace(settings=settings), link)
+        joules, count = event.usage.joules * senders, int(sizes.sum())
+        if self.analog and count:
+            weights = np.divide(1, variances, out=np.zeros(len(sizes)), where=variances > 0)
+            with np.errstate(all="ignore"):  # a diverging run sends infinities, which is a result
+                energy = float(np.array(self.inversions) @ np.array(self.energies) @ weights)
+            joules = link.analog_usage(count * link.hop.spread, energy / count).joules
+            joules += link.side_usage(2 * len(sizes) * self.equal).joules
+        return total, event._replace(usage=event.usage._replace(joules=joules).plus(self.side))

@@ -1,38 +1,58 @@
 """Digital transmission: quantised values, free of error, at the Shannon rate (Table I)."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from flower_amc.errors import RunError
+from flower_amc.link.analog import widened
 from flower_amc.link.base import Link
-from flower_amc.link.ledger import Usage
+from flower_amc.link.bits import float_bits
+from flower_amc.link.ledger import Usage, snr_levels
 
 _MOST_ATTEMPTS = 100_000
 
 
-def quantise(array: np.ndarray, bits: int) -> np.ndarray:
+def quantise(tensor: Tensor, bits: int) -> Tensor:
     """Round to 2^bits even levels from the least value to the greatest."""
-    low = float(array.min())
-    step = (float(array.max()) - low) / (2**bits - 1)
-    return np.rint((array - low) / step) * step + low if step else array
+    tensor = widened(tensor)
+    low, high = map(float, torch.aminmax(tensor))
+    step = (high - low) / (2**bits - 1)
+    return (tensor - low).div_(step).round_().mul_(step).add_(low) if step else tensor
 
 
 class DigitalLink(Link):
     """The rate is set for the mean SNR, so a fade with h < 1 is an outage, and is sent again."""
 
-    def carry(
-        self, arrays: list[np.ndarray], rng: np.random.Generator
-    ) -> tuple[list[np.ndarray], Usage]:
-        gains = [self.draw_gain(rng)]
+    _gains: list[float] | None = (
+        None  # of each attempt; all that one transmission holds shares them
+    )
+
+    def with_outages(self, bits: float, rng: np.random.Generator) -> Usage:
+        first = self._gains is None
+        gains = self._gains = self._gains or [abs(self.gain)]
         while gains[-1] < 1:
             if len(gains) == _MOST_ATTEMPTS:
                 raise RunError(f"The digital link was out {_MOST_ATTEMPTS:,} times in a row.")
-            gains.append(self.draw_gain(rng))
-        count, exact = sum(array.size for array in arrays), self.hop.bits == 32
-        bits = count * self.hop.bits + (0 if exact else 2 * len(arrays) * self.hop.side_bits)
-        usage = self.digital_usage(bits * len(gains))._replace(
-            values=count,
-            retransmissions=len(gains) - 1,
-            signal=self.snr * count * sum(gains),
-            noise=count * len(gains),
-        )
-        return arrays if exact else [quantise(array, self.hop.bits) for array in arrays], usage
+            gains.append(abs(self.draw_gain(rng)))
+        usage = self.digital_usage(bits * len(gains))
+        return usage._replace(bits=bits, retransmissions=(len(gains) - 1) * first)
+
+    def seen_by(self, count: int) -> Usage:
+        """`count` values, and the SNR at which they went."""
+        gains = self._gains or [1.0]
+        levels = snr_levels([self.snr * gains[-1]], [count])
+        signal = self.snr * count * sum(gains)
+        return Usage(count, signal=signal, noise=count * len(gains), levels=levels)
+
+    def rounded(self, tensors: list[Tensor]) -> list[Tensor]:
+        bits = self.hop.bits
+        return tensors if bits == 32 else [quantise(tensor, bits) for tensor in tensors]
+
+    def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
+        count = sum(tensor.numel() for tensor in tensors)
+        if self.hop.bits == 32:
+            bits = sum(map(float_bits, tensors))
+        else:
+            bits = count * self.hop.bits + 2 * len(tensors) * self.hop.scale_bits
+        return self.rounded(tensors), self.with_outages(bits, rng).plus(self.seen_by(count))

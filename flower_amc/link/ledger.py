@@ -1,27 +1,101 @@
 """What transmissions cost, and the SNR that they achieved."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from flower_amc.settings import HOPS
+
+_STEPS_A_DB = 10
+_NO_SIGNAL = -400 * _STEPS_A_DB
+_COSTS = ("values", "seconds", "joules", "retransmissions", "bits")
+
+Levels = Mapping[int, float]  # how many values saw each SNR, in tenths of a dB
+
+
+def snr_levels(snrs: Iterable[float], sizes: Iterable[int]) -> Levels:
+    """From each tensor's SNR and size."""
+    levels: dict[int, float] = {}
+    for snr, size in zip(snrs, sizes, strict=True):
+        if snr < math.inf:  # nor NaN, which a diverging run sends
+            level = round(10 * _STEPS_A_DB * math.log10(snr)) if snr else _NO_SIGNAL
+            levels[level] = levels.get(level, 0) + size
+    return levels
+
+
+def _joined(a: Levels | None, b: Levels | None) -> Levels | None:
+    if a is None or b is None:
+        return None
+    return {**a, **{level: a.get(level, 0) + size for level, size in b.items()}} if b else a
 
 
 class Usage(NamedTuple):
-    values: float = 0.0  # elements of floating-point tensors, repeats included
+    values: float = 0.0  # elements of tensors, repeats included; not labels, positions or scales
     seconds: float = 0.0
     joules: float = 0.0
     retransmissions: float = 0.0
     signal: float = 0.0  # received signal power, summed over values
     noise: float = 0.0  # noise power, summed likewise
+    bits: float = 0.0  # all that is not analog, once however often it is sent; NaN if unknown
+    levels: Levels | None = {}  # noqa: RUF012  (never written to); None if unknown
 
     def plus(self, other: "Usage") -> "Usage":
-        return Usage(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        sums: Any = map(sum, zip(self[:-1], other[:-1], strict=True))
+        return Usage._make([*sums, _joined(self.levels, other.levels)])
 
     def beyond(self, booked: "Usage") -> "Usage":
         """What one more receiver adds to a broadcast that has cost `booked` so far."""
-        costs = (max(0.0, mine - paid) for mine, paid in zip(self[:4], booked[:4], strict=True))
-        return Usage(*costs)._replace(signal=self.signal, noise=self.noise)
+        more: Any = {cost: max(0, getattr(self, cost) - getattr(booked, cost)) for cost in _COSTS}
+        return self._replace(**more)
 
     @property
     def snr_db(self) -> float | None:
+        """Of all values together, which the largest dominate."""
         if 0 < self.signal < math.inf and 0 < self.noise < math.inf:
             return 10 * math.log10(self.signal / self.noise)
         return None
+
+    @property
+    def median_snr_db(self) -> float | None:
+        """Half of the values were in a tensor that arrived at this SNR or less."""
+        levels = self.levels or {}
+        left = sum(levels.values()) / 2
+        for level in sorted(levels):
+            if (left := left - levels[level]) <= 0:
+                return None if level == _NO_SIGNAL else level / _STEPS_A_DB
+        return None
+
+
+class Event(NamedTuple):
+    """One transmission."""
+
+    hop: str
+    client: int  # the end that is not the server; of a relay, the sender
+    time: str  # the round, and the client's exchange within it
+    name: str  # of the payload
+    usage: Usage
+
+
+class Ledger(dict[str, Usage]):
+    """Each hop's total. Events are summed as they come, so memory does not grow with a run."""
+
+    def __init__(self) -> None:
+        super().__init__(dict.fromkeys(HOPS, Usage()))
+        self.by_client: dict[int, Usage] = {}  # on all hops; what is shared goes to the first
+        self.this_round = dict(self)
+
+    def begin_round(self) -> None:
+        self.this_round = dict.fromkeys(HOPS, Usage())
+
+    def book(self, event: Event) -> None:
+        hop, client, cost = event.hop, event.client, event.usage._replace(levels=None)
+        self[hop] = self[hop].plus(event.usage)
+        self.this_round[hop] = self.this_round[hop].plus(cost)
+        self.by_client[client] = self.by_client.get(client, Usage()).plus(cost)
+
+    def state(self) -> dict[str, Any]:
+        return {"hops": dict(self), "clients": self.by_client}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.update({hop: Usage(*usage) for hop, usage in state["hops"].items()})
+        self.by_client = {client: Usage(*usage) for client, usage in state["clients"].items()}

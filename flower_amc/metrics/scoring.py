@@ -1,6 +1,6 @@
 """Accuracy (eq. 11), with the whole model at the client and over the link."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,12 +9,11 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from flower_amc.channel.transmission import transmit
 from flower_amc.data.frames import Frames, render
-from flower_amc.link import open_link
+from flower_amc.metrics.over_link import OverLink, guesses
 from flower_amc.models.blueprint import Blueprint, placed
-from flower_amc.randomness import generator, seed_torch
-from flower_amc.settings import Settings
+from flower_amc.randomness import generator, seed_torch, seeded_globals
+from flower_amc.strategy.inference import Batch, Inference, NotScorable, Trained
 
 RECALIBRATION_BATCHES = 24
 
@@ -24,7 +23,8 @@ class Tally(BaseModel):
 
     confusion: list[list[int]]  # true class by row
     by_snr: dict[float, tuple[int, int]]  # frames right, frames in all
-    right_over_link: int | None
+    right_over_link: float | None  # the mean over fades
+    not_scored_over_link: str | None = None  # why
     finite: bool
 
     @property
@@ -40,11 +40,12 @@ class Tally(BaseModel):
         by_snr = dict(self.by_snr)
         for level, counts in other.by_snr.items():
             by_snr[level] = tuple(np.add(by_snr.get(level, (0, 0)), counts).tolist())
-        over_link = self.right_over_link
+        mine, theirs = self.right_over_link, other.right_over_link
         return Tally(
             confusion=np.add(self.confusion, other.confusion).tolist(),
             by_snr=by_snr,
-            right_over_link=None if over_link is None else over_link + (other.right_over_link or 0),
+            right_over_link=None if mine is None or theirs is None else mine + theirs,
+            not_scored_over_link=self.not_scored_over_link or other.not_scored_over_link,
             finite=self.finite and other.finite,
         )
 
@@ -63,45 +64,52 @@ def inputs_of(iq: np.ndarray, blueprint: Blueprint) -> torch.Tensor:
     return placed(render(iq, blueprint.view), blueprint.device)
 
 
-def over_hop(
-    values: torch.Tensor, settings: Settings, hop: str, client: int, *key: object
-) -> torch.Tensor:
-    """`values` after one transmission that is not booked and draws on no stream of training."""
-    rng = generator(settings.seed, "scoring", hop, client, *key)
-    sent = {"values": values.contiguous().cpu().numpy()}
-    received = transmit(sent, open_link(settings.hops[hop], client), rng)[0]["values"]
-    return placed(torch.tensor(received), values.device)
+def batches_of(frames: Frames, blueprint: Blueprint) -> Iterator[Batch]:
+    size = blueprint.settings.batch_size
+    for start in range(0, len(frames), size):
+        rows = slice(start, start + size)
+        yield Batch(inputs_of(frames.iq[rows], blueprint), torch.tensor(frames.labels[rows]))
 
 
 def tally(
     model: Any,
     frames: Frames,
     blueprint: Blueprint,
-    crossings: Sequence[str],
+    trained: Trained,
     client: int | None = None,
+    share: float = 1.0,
 ) -> Tally:
-    """Score `frames` a batch a transmission, on `client`'s link or on each client's in turn."""
-    settings, classes = blueprint.settings, len(blueprint.classes)
-    hops = [crossing.partition(":")[0] for crossing in crossings]
-    cuts = [int(crossing.partition(":")[2]) for crossing in crossings]
-    first, *rest = (model[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))
-    at_client, over_link = [], []
-    with evaluating(model):
-        for number, start in enumerate(range(0, len(frames), settings.batch_size)):
-            clean = noisy = first(
-                inputs_of(frames.iq[start : start + settings.batch_size], blueprint)
-            )
-            sender = number % settings.clients if client is None else client
-            for hop, stages in zip(hops, rest, strict=True):
-                noisy = stages(over_hop(noisy, settings, hop, sender, number))
-                clean = stages(clean)
-            at_client.append(clean.cpu())
-            over_link.append(noisy.cpu())
-    logits = torch.stack([torch.cat(at_client), torch.cat(over_link)])
-    finite = logits.isfinite().all(2)
-    guesses, guesses_over_link = (logits.argmax(2) * finite).numpy()
-    right = guesses == frames.labels
-    confusion = np.bincount(frames.labels * classes + guesses, minlength=classes**2)
+    """Score `frames`, over the link too: on `client`'s, or a batch on each client's in turn.
+
+    `share` is their part of the frames whose tallies will be added up.
+    """
+    classes = len(blueprint.classes)
+    at_client: list[torch.Tensor] = []
+    right_over_link = why_not = None
+
+    def batches(cut: int) -> Iterator[Batch]:
+        """They leave their logits behind, so that both ways share the stages below the cut."""
+        lower, upper = model[:cut], model[cut:]
+        at_client.clear()
+        for batch in batches_of(frames, blueprint):
+            outputs = lower(batch.inputs.clone())
+            at_client.append(upper(outputs.clone()).cpu())
+            yield Batch(batch.inputs, batch.labels, outputs)
+
+    with evaluating(model), seeded_globals(blueprint.settings.seed, "scoring"):
+        if trained.crossings:
+            inference = Inference(trained, model, blueprint)
+            try:
+                over_link = OverLink(inference, len(frames), client, share)
+                right_over_link = over_link.right(lambda: batches(trained.cut))
+            except NotScorable as error:
+                why_not = str(error)
+        if right_over_link is None:
+            at_client = [model(batch.inputs).cpu() for batch in batches_of(frames, blueprint)]
+    logits = torch.cat(at_client)
+    guessed = guesses(logits).numpy()
+    right = guessed == frames.labels
+    confusion = np.bincount(frames.labels * classes + guessed, minlength=classes**2)
     by_snr = {}
     levels = frames.snr_db if len(np.unique(frames.snr_db)) <= 200 else frames.snr_db.round()
     for level in np.unique(levels[np.isfinite(levels)]):
@@ -109,8 +117,9 @@ def tally(
     return Tally(
         confusion=confusion.reshape(classes, classes).tolist(),
         by_snr=by_snr,
-        right_over_link=int(np.sum(guesses_over_link == frames.labels)) if crossings else None,
-        finite=bool(finite.all()),
+        right_over_link=right_over_link,
+        not_scored_over_link=why_not,
+        finite=bool(logits.isfinite().all()),
     )
 
 

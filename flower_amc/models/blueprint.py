@@ -16,7 +16,7 @@ from flower_amc.models.deepset import deepset, deepset_invariant
 from flower_amc.models.pet_cgdnn import pet_cgdnn
 from flower_amc.models.resnet import cnn1d, resnet18
 from flower_amc.randomness import seeded_globals
-from flower_amc.settings import Settings
+from flower_amc.settings import Section, Settings
 
 Factory = Callable[..., Iterable[nn.Module]]
 
@@ -35,6 +35,23 @@ def placed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device, memory_format=layout)
 
 
+def find_model(name: str) -> tuple[Factory, str | None]:
+    """The function that makes its stages, and the view that they need."""
+    if plugins.is_reference(name):
+        factory = plugins.load(name)
+        return factory, getattr(factory, "view", None)
+    if name not in MODELS:
+        raise InputError(
+            f"Unknown model '{name}'.{nearest(name, MODELS)} "
+            f"Choose from {', '.join(MODELS)}, or give FILE.py:function."
+        )
+    return MODELS[name]
+
+
+def options_class(factory: Factory) -> type[Section]:
+    return getattr(factory, "Options", Section)
+
+
 @dataclass(frozen=True)
 class Blueprint:
     settings: Settings
@@ -43,16 +60,7 @@ class Blueprint:
 
     @cached_property
     def _factory(self) -> tuple[Factory, str | None]:
-        name = self.settings.model.name
-        if plugins.is_reference(name):
-            factory = plugins.load(name)
-            return factory, getattr(factory, "view", None)
-        if name not in MODELS:
-            raise InputError(
-                f"Unknown model '{name}'.{nearest(name, MODELS)} "
-                f"Choose from {', '.join(MODELS)}, or give FILE.py:function."
-            )
-        return MODELS[name]
+        return find_model(self.settings.model.name)
 
     @cached_property
     def view(self) -> str:
@@ -71,11 +79,13 @@ class Blueprint:
 
     def _stages(self) -> nn.Sequential:
         factory = self._factory[0]
-        offered = {
+        offered: dict[str, object] = {
             "classes": len(self.classes),
             "width": self.settings.model.width,
             "shape": self.input_shape,
         }
+        if hasattr(factory, "Options"):
+            offered["options"] = options_class(factory).picked(self.settings.model.options)
         wanted = inspect.signature(factory).parameters
         return nn.Sequential(*factory(**{k: v for k, v in offered.items() if k in wanted}))
 

@@ -21,6 +21,8 @@ def load_weights(
             tensor.zero_()
         elif tensor.shape != weights[name].shape:
             raise ValueError(f"{name} has shape {weights[name].shape}, not {tensor.shape}")
+        elif weights[name].is_floating_point() and not tensor.is_floating_point():
+            tensor.copy_(weights[name].round())  # a mean of counters
         else:
             tensor.copy_(weights[name])
 

@@ -20,6 +20,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Distances = Annotated[
     tuple[Annotated[float, Field(ge=0.01, le=1e8)], ...], BeforeValidator(_listed)
 ]
+Power = Literal["paper-watts", "paper", "equal"]
 _DECIBELS = {"ge": -100, "le": 200}
 
 
@@ -28,8 +29,10 @@ class Hop(Section):
 
     kind: str = setting("analog", "`analog`, `digital`, `ideal`, or `FILE.py:Class`")
     snr_db: float = setting(40.0, "SNR γ at `distance-m`", **_DECIBELS)
-    power: Literal["paper", "equal"] = setting(
-        "equal", "analog: send values as they are, or scale each tensor to the power budget"
+    power: Power = setting(
+        "equal",
+        "analog: send values as they are, under eq. 4's noise with P in watts or in mW; "
+        "or scale each tensor to the power budget",
     )
     fading: Literal["none", "rayleigh"] = setting("none", "one gain h ~ Exp(1) a transmission")
     equalise: bool = setting(False, "analog: the receiver undoes the fading gain")
@@ -38,7 +41,17 @@ class Hop(Section):
     )
     spread: int = setting(1, "analog: times each value is sent and combined", ge=1, le=10**6)
     bits: int = setting(32, "digital: bits a value; 32 is exact", ge=1, le=32)
-    side_bits: int = setting(32, "bits a label or scale factor", ge=1, le=64)
+    codec: str = setting("none", "`none`, `topk`, `randk`, `sign`, or `FILE.py:Class`")
+    keep: float = setting(0.1, "share of the values that `topk` and `randk` send", gt=0, le=1)
+    error_feedback: bool = setting(
+        False, "add what the codec and the rounding lost to the next transmission"
+    )
+    straight_through: bool = setting(
+        False, "a gradient ignores the fade and the codec that its batch went through"
+    )
+    side_bits: int | None = setting(
+        None, "bits a scale factor (32 if unset), and the least for an integer", ge=1, le=64
+    )
     bandwidth_hz: float = setting(10e6, "bandwidth BW", ge=1, le=1e12)
     power_mw: float = setting(100.0, "transmit power P", ge=1e-9, le=1e9)
     distance_m: float = setting(100.0, "reference distance d", ge=0.01, le=1e8)
@@ -46,13 +59,18 @@ class Hop(Section):
     client_distances_m: Distances = setting(
         (), "each client's distance, repeated as needed; empty puts all at `distance-m`"
     )
+    options: dict[str, Any] = setting({}, "`link.options.KEY`: a plug-in link's or codec's own")
+
+    @property
+    def scale_bits(self) -> int:
+        return self.side_bits or 32
 
 
 class Uplink(Hop):
     """A hop with the paper's defaults."""
 
     snr_db: float = setting(-10.0, Hop.model_fields["snr_db"].description or "", **_DECIBELS)
-    power: Literal["paper", "equal"] = setting("paper", Hop.model_fields["power"].description or "")
+    power: Power = setting("paper-watts", Hop.model_fields["power"].description or "")
 
 
 class ModelSettings(Section):
@@ -64,6 +82,7 @@ class ModelSettings(Section):
         16, "channels of the first stage; for `deepset`, values a frame", ge=1, le=4096
     )
     cut: int = setting(1, "stages on the client", ge=1)
+    options: dict[str, Any] = setting({}, "`model.options.KEY`: a plug-in model's own settings")
 
 
 class DataSettings(Section):
@@ -203,7 +222,8 @@ class Settings(Section):
     def plugin_names(self) -> list[str]:
         """The values that may name a user's file."""
         inner = [value for value in self.strategy.values() if isinstance(value, str)]
-        return [self.method, self.model.name, *(hop.kind for hop in self.hops.values()), *inner]
+        links = [name for hop in self.hops.values() for name in (hop.kind, hop.codec)]
+        return [self.method, self.model.name, *links, *inner]
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

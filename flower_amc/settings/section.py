@@ -44,6 +44,12 @@ class Section(BaseModel):
                 yield f"{prefix}{field.alias}", field
 
     @classmethod
+    def picked(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate those of `values` that it declares."""
+        own = {field.alias for field in cls.model_fields.values()}
+        return cls.checked({key: value for key, value in values.items() if key in own}, prefix)
+
+    @classmethod
     def checked(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate nested `values`, raising an InputError that names the first bad key."""
         try:

@@ -27,7 +27,13 @@ Flat = dict[str, Any]
 
 def canonical(key: str) -> str:
     key = key.strip().replace("_", "-")
-    return key if key.startswith("strategy.") else key.lower()
+    return key if _is_a_plugins(key) else key.lower()
+
+
+def _is_a_plugins(key: str) -> bool:
+    """A key that only its plug-in can check."""
+    section, _, name = key.partition(".options.")
+    return key.startswith("strategy.") or bool(name and section in ("link", "model", *HOPS))
 
 
 def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -103,12 +109,14 @@ def merge(*layers: Mapping[str, Any]) -> Flat:
     return merged
 
 
-_KEYS = [key for key, _ in Settings.declared() if key != "strategy"]
+_KEYS = [
+    key for key, _ in Settings.declared() if key.rpartition(".")[2] not in ("strategy", "options")
+]
 _KEYS += [key.removeprefix("up") for key in _KEYS if key.startswith("uplink.")]
 
 
 def _require_known(key: str) -> None:
-    if key not in _KEYS and not key.startswith("strategy."):
+    if key not in _KEYS and not _is_a_plugins(key):
         same_ending = [known for known in _KEYS if known.endswith(f".{key}")]
         hint = f" Did you mean {' or '.join(map(repr, same_ending))}?" if same_ending else ""
         raise InputError(f"Unknown setting '{key}'.{hint or nearest(key, _KEYS)}")
@@ -120,7 +128,10 @@ def build(*layers: Mapping[str, Any]) -> Settings:
     for key, value in merge(*layers).items():
         _require_known(key)
         section, _, name = key.partition(".")
-        if name:
+        if section != "strategy" and name.startswith("options."):
+            own = nested.setdefault(section, {}).setdefault("options", {})
+            own[name.removeprefix("options.")] = value
+        elif name:
             nested.setdefault(section, {})[name] = value
         else:
             nested[key] = value

@@ -5,7 +5,15 @@ from flower_amc.strategy.averaging import Average, changed_by, changes
 from flower_amc.strategy.client import Client, Segment, handler
 from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.method import Method
-from flower_amc.strategy.payloads import Weights, broadcast, in_air, in_blocks, relayed, scoring
+from flower_amc.strategy.payloads import (
+    Weights,
+    broadcast,
+    digital,
+    in_air,
+    in_blocks,
+    relayed,
+    scoring,
+)
 from flower_amc.strategy.rounds import Round
 
 __all__ = [
@@ -20,6 +28,7 @@ __all__ = [
     "broadcast",
     "changed_by",
     "changes",
+    "digital",
     "handler",
     "in_air",
     "in_blocks",

@@ -10,7 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp.strategy import Strategy
 
 from flower_amc import plugins
-from flower_amc.channel.arrays import array_records, record_holding, values_of
+from flower_amc.channel.arrays import array_records, record_holding, tensors_of
 from flower_amc.channel.grid import ChannelGrid
 from flower_amc.errors import InputError, RunError, nearest
 from flower_amc.models import Blueprint
@@ -125,7 +125,7 @@ class Adapter(Method):
         self.flower: Strategy = self.options
         learner = self.learner()
         weights = learner.weights()
-        self.dtypes = {name: array.dtype for name, array in values_of(to_record(weights)).items()}
+        self.dtypes = {name: tensor.dtype for name, tensor in weights.items()}
         self.parameters = to_record({k: v for k, v in weights.items() if k in learner.parameters})
         self.statistics = to_record(
             {k: v for k, v in weights.items() if k not in learner.parameters}
@@ -174,8 +174,8 @@ class Adapter(Method):
 
         replies, losses, statistics = [], [], Average()
         for message, reply in zip(messages, round.ask_each(requests, "train"), strict=True):
-            arrays = dict(values_of(to_record(reply["weights"])))
-            own = record_holding({name: arrays.pop(name) for name in values_of(self.statistics)})
+            arrays = dict(peek(reply["weights"]))
+            own = record_holding({name: arrays.pop(name) for name in tensors_of(self.statistics)})
             statistics.add(Received(own), reply["frames"])
             losses += reply["losses"]
             replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
@@ -187,13 +187,13 @@ class Adapter(Method):
             )
         if aggregated is not None:
             self.parameters = record_holding(
-                {k: a.astype(self.dtypes[k]) for k, a in values_of(aggregated).items()}
+                {k: t.to(self.dtypes[k]) for k, t in tensors_of(aggregated).items()}
             )
             self.statistics = to_record(statistics.result())
         return losses
 
     def _joined(self, parameters: ArrayRecord) -> Received:
-        arrays = {**values_of(parameters), **values_of(self.statistics)}
+        arrays = {**tensors_of(parameters), **tensors_of(self.statistics)}
         return Received(record_holding({name: arrays[name] for name in self.dtypes}))
 
     def _as_flower_reply(self, to: Message, arrays: ArrayRecord, reply: dict[str, Any]) -> Message:

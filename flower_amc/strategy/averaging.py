@@ -11,25 +11,42 @@ _CHANGE = ":change"
 
 
 class Average:
-    """A running weighted mean: its memory is that of one model, however many are added."""
+    """A running weighted mean: its memory is that of one model, however many are added.
+
+    The mean of integers is a float, unless all were the same: a model's table of indices is kept.
+    """
 
     def __init__(self) -> None:
         self.total: dict[str, torch.Tensor] = {}
         self.weight = 0.0
+        self._whole: set[str] = set()
+        self._agreed: dict[str, torch.Tensor] = {}  # integers on which all have agreed so far
 
     def add(self, weights: Weights, weight: float = 1.0) -> None:
         with computing(1):  # the other cores are training the clients still to come
             for name, tensor in peek(weights).items():
-                if not tensor.is_floating_point():
-                    self.total[name] = tensor.cpu().clone()
-                elif name in self.total:
-                    self.total[name].add_(tensor.cpu(), alpha=weight)
+                tensor = tensor.cpu()
+                if not (tensor.is_floating_point() or tensor.is_complex()):
+                    tensor = self._counted(name, tensor)
+                elif self._agreed:
+                    self._agreed.pop(name, None)
+                if name in self.total:
+                    self.total[name].add_(tensor, alpha=weight)
                 else:
-                    self.total[name] = tensor.cpu() * weight
+                    self.total[name] = tensor * weight
         self.weight += weight
 
+    def _counted(self, name: str, integers: torch.Tensor) -> torch.Tensor:
+        self._whole.add(name)
+        if name not in self.total:
+            self._agreed[name] = integers.to(torch.int64, copy=True)
+        elif name in self._agreed and not torch.equal(self._agreed[name], integers.long()):
+            del self._agreed[name]
+        return integers.double()  # so that a tie is exact
+
     def result(self) -> dict[str, torch.Tensor]:
-        return {k: t / self.weight if t.is_floating_point() else t for k, t in self.total.items()}
+        means = {name: total / self.weight for name, total in self.total.items()}
+        return means | {name: means[name].float() for name in self._whole} | self._agreed
 
 
 def changes(after: Weights, before: Weights) -> dict[str, torch.Tensor]:

@@ -10,8 +10,8 @@ import torch
 from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.caches import resident
-from flower_amc.data.frames import Dataset, Frames, as_tensor, render
-from flower_amc.metrics.scoring import recalibrate, tally
+from flower_amc.channel.gradients import through_link
+from flower_amc.data.frames import Dataset, as_tensor, render
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seed_torch
 from flower_amc.strategy.learner import Learner
@@ -40,9 +40,23 @@ class Site:
     def train_iq(self) -> torch.Tensor:
         return as_tensor(self.dataset.train.iq).to(self.blueprint.device)
 
+    def examples(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        iq = self.train_iq.index_select(0, torch.from_numpy(rows).to(self.train_iq.device))
+        return render(iq, self.blueprint.view), torch.from_numpy(self.dataset.train.labels[rows])
+
+    def learner(self, stages: slice) -> Learner:
+        key = ("learner", id(self), stages.start, stages.stop)
+        return resident(key, lambda: Learner(self.blueprint, stages))
+
+    def initial_weights(self, stages: slice) -> Weights:
+        key = ("initial", id(self), stages.start, stages.stop)
+        return Received(resident(key, lambda: to_record(Learner(self.blueprint, stages).weights())))
+
 
 class Client:
     """One client, for one message. Only what it passes to `keep` lasts until the next."""
+
+    got_gradient = False  # this message holds one by name, which has passed back through the link
 
     def __init__(
         self, site: Site, rows: np.ndarray, call: Mapping[str, Any], state: RecordDict
@@ -60,10 +74,7 @@ class Client:
 
     def examples(self, positions: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and labels of some of this client's frames."""
-        rows, site = self._rows[positions], self._site
-        iq = site.train_iq.index_select(0, torch.from_numpy(rows).to(site.train_iq.device))
-        inputs = render(iq, site.blueprint.view)
-        return inputs, torch.from_numpy(site.dataset.train.labels[rows])
+        return self._site.examples(self._rows[positions])
 
     def batch(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The batch of a step of this round: the same whenever it is asked for."""
@@ -85,15 +96,11 @@ class Client:
 
     def learner(self, stages: slice = slice(None)) -> Learner:
         """This process's resident copy of some stages. Load weights into it before use."""
-        key = ("learner", id(self._site), stages.start, stages.stop)
-        return resident(key, lambda: Learner(self._site.blueprint, stages))
+        return self._site.learner(stages)
 
     def initial_weights(self, stages: slice = slice(None)) -> Weights:
         """The seed's initial weights, which every party can build without traffic."""
-        key = ("initial", id(self._site), stages.start, stages.stop)
-        return Received(
-            resident(key, lambda: to_record(Learner(self._site.blueprint, stages).weights()))
-        )
+        return self._site.initial_weights(stages)
 
     def train_locally(
         self, learner: Learner, before_step: Callable[[], None] = lambda: None
@@ -115,23 +122,6 @@ class Client:
         for name, value in state.items():
             self.keep(name, value)
 
-    @handler
-    def estimate_statistics(self, weights: Weights) -> dict[str, Any]:
-        learner = self.learner()
-        learner.load(weights)
-        recalibrate(learner.module, self._site.dataset.train, self._site.blueprint)
-        buffers = {k: v for k, v in learner.weights().items() if k not in learner.parameters}
-        return {"statistics": scoring(buffers)}
-
-    @handler
-    def score(self, weights: Weights, part: str, crossings: list[str]) -> dict[str, Any]:
-        """Score a model on this client's own held-out frames, for a server that has none."""
-        learner, blueprint = self.learner(), self._site.blueprint
-        learner.load(weights)
-        frames: Frames = getattr(self._site.dataset, part)
-        counts = tally(learner.module, frames, blueprint, crossings, self.index)
-        return {"tally": counts.model_dump_json()}
-
 
 class Segment:
     """Stages that a client trains across messages. Weights and optimiser live in its Context."""
@@ -139,8 +129,6 @@ class Segment:
     def __init__(self, client: Client, name: str, stages: slice) -> None:
         self.client, self.name, self.stages = client, name, stages
         self.learner = client.learner(stages)
-        # Whose graph the resident learner holds. Without it, `backward` repeats the forward pass.
-        self._graph_of: list[object] = resident(("graph", id(self.learner)), lambda: [None])
 
     def hold(self, weights: Weights | None) -> None:
         """Take over these weights. None keeps the present ones."""
@@ -161,7 +149,7 @@ class Segment:
         self.client.keep(f"{self.name}.optimizer", None)
 
     def load(self) -> Learner:
-        self._graph_of[0] = None
+        self.learner.graph_of = None
         self.learner.load(self.weights(), self.client.recall(f"{self.name}.optimizer"))
         return self.learner
 
@@ -174,14 +162,16 @@ class Segment:
         learner = self.load()
         inputs, labels = self.client.batch(step)
         outputs = learner.forward(inputs)
-        self._graph_of[0] = self.client.index, self.client.round, step
+        self.learner.graph_of = self.client.index, self.client.round, step
         return outputs, labels
 
     def backward(self, step: int, gradient: torch.Tensor) -> None:
         """Finish the step, given the gradient at the outputs."""
-        if self._graph_of[0] != (self.client.index, self.client.round, step):
-            self.forward(step)
-        self._graph_of[0] = None
+        if self.learner.graph_of != (self.client.index, self.client.round, step):
+            self.forward(step)  # the resident learner has served someone else since
+        self.learner.graph_of, client = None, self.client
+        if not client.got_gradient:
+            gradient = through_link(gradient, client._state, client.settings, "uplink")
         self.learner.backward(gradient)
         self.learner.step(self.client.progress(step))
         self.save()

@@ -27,14 +27,17 @@ class Learner:
     """`stages` of the model, starting from the seed's initial weights."""
 
     def __init__(self, blueprint: Blueprint, stages: slice = slice(None)) -> None:
-        self.settings, self.device = blueprint.settings, blueprint.device
-        self.module: nn.Module = blueprint.build()[stages]
+        self._hold(blueprint.build()[stages], blueprint, stages)
+
+    def _hold(self, module: nn.Module, blueprint: Blueprint, stages: slice) -> None:
+        self.settings, self.device, self.module = blueprint.settings, blueprint.device, module
         self.parameters = dict(self.module.named_parameters())
         self.optimizer_state: dict[str, torch.Tensor] = {}
         self.lr = self.settings.lr
         self._tensors = self.module.state_dict()
         self._is_first = not stages.start
         self._graph: list[torch.Tensor] = []
+        self.graph_of: object = None  # whose batch that is, where clients share this learner
 
     def weights(self) -> dict[str, torch.Tensor]:
         """The live tensors: send them or average them before the next step."""

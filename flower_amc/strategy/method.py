@@ -35,6 +35,7 @@ class Method(Strategy):
     personal: ClassVar[bool] = False  # each client ends with a model of its own
     # Attributes that a checkpoint holds. To be resumed, every subclass states its own, or ().
     remembers: tuple[str, ...] = ()
+    training_only: tuple[str, ...] = ()  # those of them that `infer` does without
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint, self.settings = blueprint, blueprint.settings
@@ -51,6 +52,14 @@ class Method(Strategy):
     def crossings(self) -> list[str]:
         """Where inference crosses the link, each as "hop:stages before it"."""
         return []
+
+    def infer(self, round: Round) -> None:
+        """Take one client's batch as far as the last stage, where scoring ends the round."""
+        self.play_round(round)
+
+    def delivered_stages(self) -> slice | None:
+        """What clients must download to classify alone, or None if it is no one broadcast."""
+        return None if self.personal else slice(None)
 
     def held_bytes(self, input_bytes: int) -> int:
         """Memory that grows with the clients, or with the training inputs of that size."""
@@ -89,15 +98,21 @@ class Method(Strategy):
     def why_not_resumable(cls) -> str | None:
         return undeclared_state(cls._lineage())
 
+    def _remembered(self) -> dict[str, Any]:
+        names = (name for base in self._lineage() for name in vars(base).get("remembers", ()))
+        return {name: getattr(self, name) for name in names}
+
     def state(self) -> dict[str, Any]:
-        state = {}
-        for name in {name for base in self._lineage() for name in vars(base).get("remembers", ())}:
-            value = getattr(self, name)
-            is_learner = isinstance(value, Learner)
-            state[name] = (
-                [value.module.state_dict(), value.optimizer_state] if is_learner else value
-            )
-        return state
+        return {
+            name: [v.module.state_dict(), v.optimizer_state] if isinstance(v, Learner) else v
+            for name, v in self._remembered().items()
+        }
+
+    def inference_state(self) -> dict[str, Any]:
+        """What `infer` may need of the run, beside the model."""
+        unused = {name for base in self._lineage() for name in vars(base).get("training_only", ())}
+        remembered = self._remembered().items() if self.crossings() else ()
+        return {k: v for k, v in remembered if k not in unused and not isinstance(v, Learner)}
 
     def load_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

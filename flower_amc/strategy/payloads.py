@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from flower_amc.channel.arrays import held_by, record_holding, values_of
-from flower_amc.channel.marks import Mark, mark
-from flower_amc.data.frames import as_tensor
+from flower_amc.channel.arrays import held_by, record_holding, tensors_of
+from flower_amc.channel.marks import LONE_TENSOR, OWN, Mark, mark
 
 Weights = Mapping[str, torch.Tensor]
 
 _SCALARS = "scalars"
-_LONE_TENSOR = "tensor"
+_MEASUREMENTS = f"{OWN}measurements"
 
 
 class Received(MutableMapping[str, torch.Tensor]):
@@ -50,71 +49,104 @@ class Received(MutableMapping[str, torch.Tensor]):
 def peek(weights: Weights) -> Weights:
     """The same tensors without a copy, for code that only reads them."""
     if isinstance(weights, Received) and weights.record is not None:
-        return {name: as_tensor(array) for name, array in values_of(weights.record).items()}
+        return tensors_of(weights.record)
     return weights
 
 
 def to_record(value: torch.Tensor | Weights) -> ArrayRecord:
+    """A snapshot."""
     if isinstance(value, Received) and value.record is not None:
         return value.record
-    tensors = {_LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
+    tensors = {LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
     return record_holding(
-        {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+        {name: torch.from_numpy(t.numpy(force=True).copy()) for name, t in tensors.items()}
     )
 
 
 def from_record(record: ArrayRecord) -> Any:
-    lone = list(held_by(record) or record) == [_LONE_TENSOR]
-    return Received(record)[_LONE_TENSOR] if lone else Received(record)
+    lone = list(held_by(record) or record) == [LONE_TENSOR]
+    return Received(record)[LONE_TENSOR] if lone else Received(record)
 
 
 @dataclass(frozen=True)
 class Marked:
-    record: ArrayRecord
-    kind: Mark
+    record: Any  # an ArrayRecord, or the plain value of a measurement
+    kinds: tuple[Mark, ...]
 
 
-def relayed(value: torch.Tensor | Weights) -> Marked:
+Sendable = torch.Tensor | Weights | Marked
+
+
+def _marked(value: Sendable, kind: Mark) -> Marked:
+    inner = value if isinstance(value, Marked) else Marked(to_record(value), ())
+    if {kind, *inner.kinds} >= {Mark.DIGITAL, Mark.AIR_SUM}:
+        raise ValueError("bits cannot add up in the air: use digital or in_air, not both")
+    return Marked(inner.record, (*inner.kinds, kind))
+
+
+def relayed(value: Sendable) -> Marked:
     """From one client to the next. Mark both legs: the reply, and the message that passes it on."""
-    return Marked(to_record(value), Mark.RELAY)
+    return _marked(value, Mark.RELAY)
 
 
-def broadcast(value: torch.Tensor | Weights) -> Marked:
+def broadcast(value: Sendable) -> Marked:
     """To several clients at one airtime. Give each of them this same object."""
-    return Marked(to_record(value), Mark.BROADCAST)
+    return _marked(value, Mark.BROADCAST)
 
 
-def in_air(value: torch.Tensor | Weights) -> Marked:
+def in_air(value: Sendable) -> Marked:
     """Summed in the air. Each reply says if it was `heard`, and the last one has the sum."""
-    return Marked(to_record(value), Mark.AIR_SUM)
+    return _marked(value, Mark.AIR_SUM)
 
 
-def in_blocks(value: torch.Tensor | Weights) -> Marked:
+def in_blocks(value: Sendable) -> Marked:
     """Sent a batch of rows at a time, each batch with a fade of its own."""
-    return Marked(to_record(value), Mark.BLOCKS)
+    return _marked(value, Mark.BLOCKS)
 
 
-def scoring(value: torch.Tensor | Weights) -> Marked:
-    """Outside the experiment: neither disturbed nor booked."""
-    return Marked(to_record(value), Mark.SCORING)
+def digital(value: Sendable) -> Marked:
+    """As `link.bits` bits a value and free of error, also on an analog hop."""
+    return _marked(value, Mark.DIGITAL)
 
 
-def pack(payload: Mapping[str, Any]) -> RecordDict:
-    content, scalars = RecordDict(), ConfigRecord()
+def scoring(value: Any) -> Marked:
+    """Outside the experiment: neither disturbed nor booked. It takes plain values too."""
+    has_tensors = isinstance(value, torch.Tensor | Mapping | Marked)
+    return _marked(value, Mark.SCORING) if has_tensors else Marked(value, ())
+
+
+def _are_equal(a: ArrayRecord, b: Any) -> bool:
+    first, second = tensors_of(a), tensors_of(b)
+    if first is second or list(first) != list(second):
+        return first is second
+    return all(t.dtype == second[k].dtype and torch.equal(t, second[k]) for k, t in first.items())
+
+
+def pack(payload: Mapping[str, Any], earlier: Mapping[str, Any] = {}) -> RecordDict:
+    """A snapshot, which shares the records of an `earlier` one that it would only repeat."""
+    content, scalars, measurements = RecordDict(), ConfigRecord(), {}
     for name, value in payload.items():
-        if isinstance(value, Marked):
+        if isinstance(value, Marked) and value.kinds:
             content[name] = value.record
-            mark(content, name, value.kind)
+            mark(content, name, *value.kinds)
+        elif isinstance(value, Marked):
+            measurements[name] = value.record
         elif isinstance(value, torch.Tensor | Mapping):
-            content[name] = to_record(value)
+            record = to_record(value)
+            repeats = isinstance(earlier.get(name), ArrayRecord) and _are_equal(
+                record, earlier[name]
+            )
+            content[name] = earlier[name] if repeats else record
         elif value is not None:
             scalars[name] = value.item() if isinstance(value, np.generic) else value
     content[_SCALARS] = scalars
+    if measurements:
+        content[_MEASUREMENTS] = ConfigRecord(measurements)
     return content
 
 
 def unpack(content: RecordDict) -> dict[str, Any]:
-    payload: dict[str, Any] = dict(content.get(_SCALARS, {}))
+    payload: dict[str, Any] = {**content.get(_SCALARS, {}), **content.get(_MEASUREMENTS, {})}
     for name, record in content.items():
         if isinstance(record, ArrayRecord):
             payload[name] = from_record(record)

@@ -1,18 +1,20 @@
 """A round as a strategy sees it: who takes part, and how to ask them."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from flwr.app import ConfigRecord, Message
+from flwr.app import ConfigRecord, Message, RecordDict
 
 from flower_amc.channel.grid import HEARD, ChannelGrid
+from flower_amc.channel.marks import OWN
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, uniform
-from flower_amc.strategy.payloads import pack, unpack
+from flower_amc.strategy.payloads import Received, pack, to_record, unpack
 
-CALL = "call"
+CALL = f"{OWN}call"
 
 Reply = dict[str, Any]
 
@@ -20,6 +22,19 @@ Reply = dict[str, Any]
 def progress_at(number: int, rounds: int, step: int, steps: int) -> float:
     """How far through the run a step of a round is, from 0 to 1."""
     return (number - 1 + step / steps) / rounds
+
+
+class Replies(Iterator[Reply]):
+    """They stream as they are read. Those still unread wait here once the call is completed."""
+
+    def __init__(self, stream: Iterator[Reply]) -> None:
+        self._stream, self._unread = stream, deque[Reply]()
+
+    def __next__(self) -> Reply:
+        return self._unread.popleft() if self._unread else next(self._stream)
+
+    def complete(self) -> None:
+        self._unread.extend(self._stream)
 
 
 @dataclass
@@ -33,6 +48,13 @@ class Federation:
     mean_frames: float  # training frames a client
     trained: set[int] = field(default_factory=set)
     stateful: set[int] = field(default_factory=set)  # those with something in their Context
+    latest: Replies | None = None
+
+    def complete_call(self) -> None:
+        """Engines read ahead by different amounts, so a call is finished before the next."""
+        latest, self.latest = self.latest, None
+        if latest:
+            latest.complete()
 
 
 class Round:
@@ -69,12 +91,26 @@ class Round:
 
     def ask_all(self, handler: str, /, **payload: Any) -> Iterator[Reply]:
         """Call it on all of this round's clients, in parallel. Replies come in their order."""
-        return self.ask_each(((client, payload) for client in self.clients), handler)
+        once = {
+            k: Received(to_record(v)) if isinstance(v, Mapping) else v for k, v in payload.items()
+        }
+        return self.ask_each(((client, once) for client in self.clients), handler)
 
     def ask_each(
         self, requests: Iterable[tuple[int, Mapping[str, Any]]], handler: str
     ) -> Iterator[Reply]:
-        """The same, with a payload for each client. A reply names its `client` and its `frames`."""
+        """The same, with a payload for each client. A reply names its `client` and its `frames`.
+
+        Payloads are taken as they are now, and all are delivered, whether or not replies are read.
+        """
+        contents: deque[tuple[int, RecordDict]] = deque()
+        for client, payload in requests:
+            contents.append((client, pack(payload, contents[-1][1] if contents else {})))
+        self.federation.complete_call()
+        self.federation.latest = Replies(self._exchange(contents, handler))
+        return self.federation.latest
+
+    def _exchange(self, contents: deque[tuple[int, RecordDict]], handler: str) -> Iterator[Reply]:
         federation = self.federation
         call: dict[str, Any] = {
             "handler": handler,
@@ -88,8 +124,8 @@ class Round:
         }
 
         def messages() -> Iterator[Message]:
-            for client, payload in requests:
-                content = pack(payload)
+            while contents:
+                client, content = contents.popleft()
                 content[CALL] = ConfigRecord({**call, "client": client})
                 yield Message(content, federation.nodes[client], "train", group_id=str(self.number))
 

@@ -51,6 +51,8 @@ def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) 
     print_table(
         Table("evaluation", "Accuracy on test frames", [*axes, *figures.values(), "frames"], cells)
     )
+    for why in {row["not_scored_over_link"] for row in rows} - {None}:
+        print(why)
     return rows
 
 

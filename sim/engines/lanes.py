@@ -1,6 +1,5 @@
 """How arrays travel between the driver and one worker, beside the call that names them."""
 
-import copy
 import math
 import mmap
 import os
@@ -11,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 
 from flower_amc.channel.arrays import Frozen
 from sim.engines.wire import Data, Records, Wire, with_data
@@ -95,11 +95,15 @@ class Lane:
         """Calls and replies take turns, so all that was stowed before has been fetched."""
 
     def _put(self, data: Data) -> Any:
-        return _OutOfBand(data) if isinstance(data, bytes) and len(data) > _LARGE_BYTES else data
+        if isinstance(data, bytes):
+            return _OutOfBand(data) if len(data) > _LARGE_BYTES else data
+        return {name: tensor.numpy() for name, tensor in data.items()}  # quicker to pickle
 
     def _get(self, place: Any) -> Data:
+        if isinstance(place, bytes):
+            return place
         # A view would pin its part of the store for as long as a node's state lives.
-        return place if isinstance(place, bytes) else Frozen(copy.deepcopy(dict(place)))
+        return Frozen({name: torch.from_numpy(array.copy()) for name, array in place.items()})
 
 
 class MemoryLane(Lane):
@@ -140,10 +144,11 @@ class MemoryLane(Lane):
             start = self._reserve(len(data))
             self._memory[start : start + len(data)] = data
             return slice(start, start + len(data))
-        layout, size = _layout(tuple([(name, a.shape, a.dtype) for name, a in data.items()]))
+        arrays = {name: tensor.numpy() for name, tensor in data.items()}
+        layout, size = _layout(tuple([(name, a.shape, a.dtype) for name, a in arrays.items()]))
         start = self._reserve(size)
         for name, shape, dtype, offset in layout:
-            np.ndarray(shape, dtype, self._memory, start + offset)[...] = data[name]
+            np.ndarray(shape, dtype, self._memory, start + offset)[...] = arrays[name]
         return layout, start, size
 
     def _get(self, place: Any) -> Data:
@@ -154,7 +159,10 @@ class MemoryLane(Lane):
         layout, start, size = place
         block = np.frombuffer(self._memory, np.uint8, size, start).copy()
         return Frozen(
-            {name: np.ndarray(shape, dtype, block, offset) for name, shape, dtype, offset in layout}
+            {
+                name: torch.from_numpy(np.ndarray(shape, dtype, block, offset))
+                for name, shape, dtype, offset in layout
+            }
         )
 
     def _reserve(self, size: int) -> int:

@@ -7,10 +7,11 @@ import safetensors.numpy
 from matplotlib.ticker import MaxNLocator
 
 from flower_amc.data import render
+from flower_amc.link import Transmission, send
 from flower_amc.metrics.intervals import mean_interval
-from flower_amc.metrics.scoring import over_hop
-from flower_amc.settings import HOPS
+from flower_amc.settings import HOPS, Hop
 from sim.reports.canvas import (
+    COLOURS,
     Picture,
     legend_below,
     line_style,
@@ -20,7 +21,7 @@ from sim.reports.canvas import (
     show_constellation,
     styled,
 )
-from sim.reports.summary import Group, describe_hop, total
+from sim.reports.summary import Group, describe_hop
 from sim.runs import formats
 
 MOST_LINES = 24
@@ -42,8 +43,11 @@ def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> N
     by_round: dict[float, list[dict]] = {}
     for run in group.runs.values():
         for row in run.history:
-            values = sum(row[f"{hop}_values"] for hop in HOPS)
-            by_round.setdefault(row["round"], []).append(row | {"values": values})
+            sent = {
+                cost: np.array([row[f"{hop}_{cost}"] for hop in HOPS], float).sum()
+                for cost in ("values", "bits")
+            }
+            by_round.setdefault(row["round"], []).append(row | sent)
     for run in group.runs.values():  # a diverged seed stays at its last accuracy
         last = run.history[-1]
         for number, rows in by_round.items():
@@ -59,16 +63,22 @@ def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> N
     draw_band(axes, xs, [[row["accuracy"] for row in rows] for rows in points], index, name)
 
 
+def _used_hops(groups: list[Group]) -> list[Hop]:
+    runs = [group.first for group in groups]
+    return [r.settings.hops[hop] for r in runs for hop in HOPS if r.result["link"][hop]["values"]]
+
+
 @styled()
 def learning_curves(groups: list[Group]) -> Picture:
     costs = {
         "round": "rounds",
         "values": "values sent",
+        "bits": "bits sent",
         "airtime_s": "airtime (s)",
         "energy_j": "energy (J)",
     }
     styles = line_styles([group.name for group in groups[:MOST_LINES]])
-    figure, axes = panels(5, 5, (2.3, 2.9), sharey=True)
+    figure, axes = panels(6, 3, (3.0, 2.4), sharey=True)
     for panel, (column, label) in zip(
         axes, {"steps": "training batches", **costs}.items(), strict=True
     ):
@@ -79,7 +89,10 @@ def learning_curves(groups: list[Group]) -> Picture:
         if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min() and column != "steps":
             log_scale(panel.xaxis)
         panel.set_xlabel(label)
-    axes[0].set_ylabel("validation accuracy (%)")
+    for panel in axes[::3]:
+        panel.set_ylabel("validation accuracy (%)")
+    if any(hop.kind not in ("digital", "ideal") for hop in _used_hops(groups)):
+        axes[3].set_xlabel("bits sent, beside the analog values")
     legend_below(figure, axes[0])
     return Picture("curves", "Learning curves, with the whole model at the client.", figure)
 
@@ -106,7 +119,7 @@ def against_axis(groups: list[Group]) -> Picture | None:
         xs = [group.labels[key] for group in members]
         draw_band(axes[0], xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
         for panel, cost in zip(axes[1:], ("values", "seconds"), strict=True):
-            ys = [np.mean([total(run.result, cost) for run in g.runs.values()]) for g in members]
+            ys = [group.total(cost) or 0 for group in members]
             panel.plot(xs, ys, marker="o", markersize=2.5, **line_style(index))
     for panel, label in zip(axes, ("test accuracy (%)", "values sent", "airtime (s)"), strict=True):
         panel.set(xlabel=key, ylabel=label)
@@ -116,6 +129,32 @@ def against_axis(groups: list[Group]) -> Picture | None:
             log_scale(panel.yaxis)
     legend_below(figure, axes[0])
     return Picture("sweep", f"Accuracy and traffic against {key}.", figure)
+
+
+@styled()
+def against_bits(groups: list[Group]) -> Picture | None:
+    """Where all traffic is bits: over the link if a method infers so, since its codec counts."""
+    groups = [group for group in groups if group.total("bits")][:MOST_LINES]
+    if len({group.total("bits") for group in groups}) < 2:
+        return None
+    if any(hop.kind not in ("digital", "ideal") for hop in _used_hops(groups)):
+        return None
+    figure, (axes,) = panels(1, 1, (6.5, 3.4))
+    for index, group in enumerate(groups):
+        over_link = group.values(lambda r: r["accuracy_over_link"])
+        scores, style = over_link or group.values(lambda r: r["accuracy"]), line_style(index)
+        bits, marker = group.total("bits"), "osD^"[index // len(COLOURS)]
+        style |= {"linestyle": "", "marker": marker, "gid": group.name}
+        axes.plot([bits], [np.mean(scores)], **style)
+        axes.vlines(bits, min(scores), max(scores), color=style["color"], linewidth=1)
+    axes.set(xlabel="bits sent in training, on all hops", ylabel="test accuracy (%)")
+    axes.grid(alpha=0.25)
+    log_scale(axes.xaxis)
+    legend_below(figure, axes)
+    caption = (
+        "Accuracy against bits, over the link where inference crosses it. Bars span the seeds."
+    )
+    return Picture("bits", caption, figure)
 
 
 @styled()
@@ -164,7 +203,8 @@ def constellations(group: Group) -> Picture | None:
         return None
     images = render(np.stack([samples[str(label)] for label in labels]).view(np.complex64), "image")
     figure, axes = panels(2 * len(labels), len(labels), (1.5, 1.6))
-    received = over_hop(images, run.settings, "uplink", 0)
+    sent = Transmission(run.settings, "uplink", 0, batch=True, own_key="scoring/uplink/0")
+    received = send({"images": images}, sent)[0]["images"]
     for at, label in enumerate(labels):
         show_constellation(axes[at], images[at], run.result["classes"][label])
         show_constellation(axes[len(labels) + at], received[at])
@@ -178,5 +218,6 @@ def constellations(group: Group) -> Picture | None:
 def pictures_of(groups: list[Group]) -> list[Picture]:
     if not groups:
         return []
-    drawn = [against_axis(groups), learning_curves(groups), confusion_matrices(groups)]
+    drawn = [against_axis(groups), against_bits(groups), learning_curves(groups)]
+    drawn.append(confusion_matrices(groups))
     return [p for p in (*drawn, accuracy_by_snr(groups), constellations(groups[0])) if p]

@@ -53,7 +53,7 @@ def write_report(study: Study, folder: Path) -> Path:
     if unfinished := sum(row["status"] == "unfinished" for row in study.rows):
         remarks.append(f"{unfinished} cells are not finished, and are left out.")
     images = [base64.b64encode(image).decode() for image in save(folder, tables, pictures)]
-    long = [table for table in tables if table.name == "ledger" or len(table.rows) > 40]
+    long = [t for t in tables if t.name in summary.APPENDICES or len(t.rows) > 40]
     page = _TEMPLATES.get_template("page.html").render(
         title=f"{study.kind}: {study.path.name}",
         remarks=remarks,

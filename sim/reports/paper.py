@@ -27,11 +27,7 @@ def _figures(group: Group | None) -> list[str]:
         return ["failed", MISSING, MISSING]
     result = group.first.result
     accuracy = number(result["accuracy"]) + " (diverged)" * result["diverged"]
-    return [
-        accuracy,
-        number(result["accuracy_over_link"]),
-        number(result["link"]["uplink"]["snr_db"]),
-    ]
+    return [accuracy, number(result["accuracy_over_link"]), group.snr_db("uplink")]
 
 
 def paper_tables(groups: list[Group]) -> list[Table]:
@@ -46,12 +42,13 @@ def paper_tables(groups: list[Group]) -> list[Table]:
         rows.append([snr_db, scheme, *measured, number(ceiling)])
     note = "Test accuracy in %: at the client / over the link (the paper's figure)."
     tables = [Table("table2", "Table II", ["data SNR dB", "scheme", *LINKS, "ceiling"], rows, note)]
-    columns = ["variant", "scheme", "accuracy %", "over link %", "uplink SNR achieved dB"]
+    columns = ["variant", "scheme", "accuracy %", "over link %", "median uplink SNR dB"]
     for question in QUESTIONS:
         pairs = itertools.product(question.variants, question.schemes)
         rows = [[case, scheme, *_figures(cells.get((scheme, 10, case)))] for case, scheme in pairs]
         title = f"{question.title} (data SNR 10 dB)"
-        tables.append(Table(slug(question.title).lower(), title, columns, rows))
+        if any(case in question.variants for *_, case in cells):  # else the study did not ask it
+            tables.append(Table(slug(question.title).lower(), title, columns, rows))
     return tables
 
 

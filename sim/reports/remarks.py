@@ -4,36 +4,49 @@ import math
 from typing import Any
 
 from flower_amc.link import AnalogLink
-from sim.reports.summary import Group
+from sim.reports.summary import Group, describe_hop
 
 _HARMLESS_SNR_DB = 30
+_HARMLESS_BITS = 8
 
 
-def _near_chance(result: dict[str, Any]) -> bool:
+def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
     """Within a third of naming the largest class, or within three standard errors of it."""
     sizes = [sum(row) for row in result["confusion"]]
     chance = max(sizes) / sum(sizes)
     error = math.sqrt(chance * (1 - chance) / sum(sizes))
-    return result["accuracy"] / 100 <= chance + max(3 * error, min(chance, 1 - chance) / 3)
+    return result[key] / 100 <= chance + max(3 * error, min(chance, 1 - chance) / 3)
 
 
 def _why_at_chance(group: Group) -> str:
     settings, link = group.first.settings, group.first.result["link"]
+    as_weights = settings.strategy.get("send") == "weights"
+    for name, hop in settings.hops.items():
+        coarse = hop.kind == "digital" and hop.bits < _HARMLESS_BITS
+        if link[name]["values"] and (hop.codec != "none" or coarse):
+            why = f"its {name} is {describe_hop(hop)}."
+            if as_weights and name == "uplink":
+                return f"{why} Compress changes, not weights: --set strategy.send=updates."
+            return f"{why} Try sending more, or compress another hop."
+    seen = {name: hop["median_snr_db"] for name, hop in link.items()}
+    seen = {name: link[name]["snr_db"] if snr is None else snr for name, snr in seen.items()}
     noisy = {
-        name: link[name]["snr_db"]
+        name: seen[name]
         for name, hop in settings.hops.items()
         if hop.kind != "digital"
-        and link[name]["snr_db"] is not None
-        and min(hop.snr_db, link[name]["snr_db"]) < _HARMLESS_SNR_DB
+        and seen[name] is not None
+        and min(hop.snr_db, seen[name]) < _HARMLESS_SNR_DB
     }
     if not noisy:
         return "its link is clean. Try more steps, or another lr."
     name = min(noisy, key=noisy.__getitem__)
     hop, why = settings.hops[name], f"its tensors arrived at {noisy[name]:.1f} dB on the {name}"
-    if hop.power == "paper":
+    if hop.power != "equal":
         deviation = math.sqrt(AnalogLink(hop).noise_variance / hop.spread)
-        why += f" overall, but every value, however small, got noise of σ = {deviation:.2g}"
-    if settings.strategy.get("send") == "weights":
+        why += f", and every value, however small, got noise of σ = {deviation:.2g}"
+    if hop.fading != "none":
+        why += ", under fading"
+    if as_weights:
         return f"{why}. Try --set strategy.send=updates --set uplink.power=equal."
     return f"{why}. Try a higher {name}.snr-db, or {name}.kind=digital."
 
@@ -49,5 +62,11 @@ def remarks_on(groups: list[Group]) -> list[str]:
                 "Try a lower lr or less noise."
             )
         elif all(map(_near_chance, results)):
-            lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
-    return lines
+            over_link = [r for r in results if r["accuracy_over_link"] is not None]
+            if any(not _near_chance(r, "accuracy_over_link") for r in over_link):
+                why = "it learned on what the link left, and only works over the link."
+                lines.append(f"{group.name} is at or near chance at the client: {why}")
+            else:
+                lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
+        lines += filter(None, (result["not_scored_over_link"] for result in results))
+    return list(dict.fromkeys(lines))

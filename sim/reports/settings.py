@@ -22,7 +22,7 @@ def settings_table(settings: Settings) -> Table:
         if get_origin(field.annotation) is Literal:
             meaning += f" ({', '.join(f'`{choice}`' for choice in get_args(field.annotation))})"
         if section == HOPS[0]:
-            each = [_shown(values[f"{hop}.{name}"]) for hop in HOPS]
+            each = [_shown(values.get(f"{hop}.{name}")) for hop in HOPS]
             rows.append(
                 [f"link.{name}", each[0] if len(set(each)) == 1 else " / ".join(each), meaning]
             )

@@ -9,8 +9,10 @@ from typing import Any
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from sim.reports.table import MISSING, Table, number
-from sim.runs.folder import Run
+from sim.runs.folder import Run, link_total
 from sim.studies.folder import Study
+
+_COSTS = {"values": ",.0f", "bits": ",.0f", "seconds": ".3g", "joules": ".3g"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class Group:
     def mean(self, pick: Callable[[dict[str, Any]], float | None]) -> float | None:
         return statistics.fmean(values) if (values := self.values(pick)) else None
 
+    def total(self, cost: str) -> float | None:
+        """Over all hops, as the mean over seeds."""
+        return self.mean(lambda result: link_total(result, cost))
+
+    def snr_db(self, hop: str) -> str:
+        """That of the median value. Format 1 has only that of all values together."""
+        median, overall = (
+            self.mean(lambda r, key=key: r["link"][hop][key])  # type: ignore[misc]
+            for key in ("median_snr_db", "snr_db")
+        )
+        return f"({overall:.1f})" if median is None and overall is not None else number(median)
+
 
 def groups_of(study: Study) -> list[Group]:
     groups: dict[str, Group] = {}
@@ -46,10 +60,6 @@ def groups_of(study: Study) -> list[Group]:
     return list(groups.values())
 
 
-def total(result: dict[str, Any], key: str) -> float:
-    return sum(result["link"][hop][key] or 0 for hop in HOPS)
-
-
 def with_interval(values: Iterable[float], form: str = ".1f") -> str:
     if not (values := list(values)):
         return MISSING
@@ -58,16 +68,32 @@ def with_interval(values: Iterable[float], form: str = ".1f") -> str:
 
 
 def describe_hop(hop: Hop) -> str:
-    if hop.kind == "ideal":
-        return "ideal"
-    parts = [f"{hop.kind.rpartition(':')[2]} {hop.snr_db:g} dB"]
+    parts = ["ideal" if hop.kind == "ideal" else f"{hop.kind.rpartition(':')[2]} {hop.snr_db:g} dB"]
     if hop.kind == "digital":
         parts.append(f"{hop.bits} bits")
-    else:
+    elif hop.kind != "ideal":
         parts += [f"{hop.power} power", *["equalised"] * hop.equalise]
         parts += [f"×{hop.spread}"] * (hop.spread > 1)
-    parts += ["fading"] * (hop.fading != "none") + ["distances vary"] * bool(hop.client_distances_m)
-    return ", ".join(parts)
+    if hop.kind != "ideal":
+        parts += ["fading"] * (hop.fading != "none")
+        parts += ["distances vary"] * bool(hop.client_distances_m)
+    if hop.codec != "none":
+        share = f" {100 * hop.keep:g} %" * (hop.codec in ("topk", "randk"))
+        parts.append(hop.codec.rpartition(":")[2] + share)
+    parts += ["error feedback"] * hop.error_feedback
+    return ", ".join([*parts, *(f"{key}={value}" for key, value in hop.options.items())])
+
+
+def _link_note(groups: list[Group]) -> str:
+    hops = [hop for group in groups for hop in group.first.settings.hops.values()]
+    analog = any(hop.kind not in ("digital", "ideal") for hop in hops)
+    overall = any("(" in group.snr_db(hop) for group in groups for hop in HOPS)
+    return (
+        "SNR is what the median value saw"
+        + "; in brackets, all values together" * overall
+        + "."
+        + " Analog values take airtime, not bits." * analog
+    )
 
 
 def accuracy_table(groups: list[Group]) -> Table:
@@ -79,32 +105,44 @@ def accuracy_table(groups: list[Group]) -> Table:
             with_interval(group.values(lambda r: r["accuracy_over_link"])),
             number(group.mean(lambda r: r["ceiling"])),
             number(group.mean(lambda r: r["steps"]), ",.0f"),
-            number(group.mean(lambda r: total(r, "values")), ",.0f"),
-            number(group.mean(lambda r: total(r, "seconds")), ".3g"),
+            *(number(group.total(cost), _COSTS[cost]) for cost in ("values", "bits", "seconds")),
+            group.snr_db("uplink"),
             *[len(group.runs)] * seeded,
         ]
         for group in groups
     ]
-    columns = ["accuracy %", "over link %", "ceiling %", "batches", "values sent", "airtime s"]
-    note = "Means over seeds with 95 % Student-t intervals. Diverged seeds count." * seeded
+    columns = ["accuracy %", "over link %", "ceiling %", "batches"]
+    columns += ["values sent", "bits sent", "airtime s", "uplink SNR dB"]
+    note = "Means over seeds with 95 % Student-t intervals. Diverged seeds count. " * seeded
+    note += _link_note(groups)
     columns = [*groups[0].labels, *columns, *["seeds"] * seeded]
     return Table("accuracy", "Accuracy on the test frames", columns, rows, note)
 
 
+def _costs(group: Group, pick: Callable[[dict[str, Any]], dict | None]) -> list[str]:
+    def mean(cost: str) -> float | None:
+        return group.mean(lambda result: (pick(result) or {}).get(cost))
+
+    return [number(mean(cost), form) for cost, form in _COSTS.items()]
+
+
 def ledger_table(groups: list[Group]) -> Table:
-    forms = {"values": ",.0f", "snr_db": ".1f", "seconds": ".3g", "joules": ".3g"}
+    def row(group: Group, hop: str) -> list[str]:
+        costs = _costs(group, lambda result: result["link"][hop])
+        setting = describe_hop(group.first.settings.hops[hop])
+        return [group.name, hop, setting, group.snr_db(hop), *costs]
 
-    def figure(group: Group, hop: str, key: str) -> str:
-        return number(group.mean(lambda r: r["link"][hop][key]), forms[key])
-
-    rows = [
-        [group.name, hop, describe_hop(group.first.settings.hops[hop])]
-        + [figure(group, hop, key) for key in forms]
-        for group in groups
-        for hop in HOPS
-    ]
-    columns = ["run", "hop", "setting", "values", "achieved SNR dB", "airtime s", "energy J"]
+    columns = ["run", "hop", "setting", "median SNR dB", "values", "bits", "airtime s", "energy J"]
+    rows = [row(group, hop) for group in groups for hop in HOPS]
     return Table("ledger", "What crossed the link in training", columns, rows)
+
+
+def delivery_table(groups: list[Group]) -> Table | None:
+    known = [group for group in groups if group.first.result["delivery"]]
+    rows = [[group.name, *_costs(group, lambda result: result["delivery"])] for group in known]
+    title = "Not counted above: delivering the final model to the clients, error-free"
+    columns = ["run", "values", "bits", "airtime s", "energy J"]
+    return Table("delivery", title, columns, rows) if rows else None
 
 
 def difference_table(groups: list[Group]) -> Table | None:
@@ -145,8 +183,12 @@ def held_equal(groups: list[Group]) -> str:
     )
 
 
+APPENDICES = ("ledger", "delivery")  # tables that a sweep has too many rows for
+
+
 def tables_of(study: Study, groups: list[Group]) -> list[Table]:
     if not groups:
         return []
     differences = difference_table(groups) if study.kind == "sweep" else None
-    return [accuracy_table(groups), *([differences] if differences else []), ledger_table(groups)]
+    tables = accuracy_table(groups), differences, ledger_table(groups), delivery_table(groups)
+    return [table for table in tables if table]

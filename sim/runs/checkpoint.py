@@ -45,7 +45,7 @@ def dumps(state: Mapping[str, Any]) -> bytes:
     return safetensors.torch.save({**tensors, "skeleton": torch.from_numpy(text)})
 
 
-def load(path: Path) -> dict[str, Any]:
+def _state(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     def rebuilt(node: Any) -> Any:
         if not isinstance(node, dict):
             return node
@@ -60,8 +60,15 @@ def load(path: Path) -> dict[str, Any]:
             return {rebuilt(key): rebuilt(value) for key, value in inner}
         return {"list": list, "tuple": tuple, "set": set}[kind](map(rebuilt, inner))
 
+    return rebuilt(json.loads(tensors["skeleton"].numpy().tobytes()))
+
+
+def loads(data: bytes) -> dict[str, Any]:
+    return _state(safetensors.torch.load(data))
+
+
+def load(path: Path) -> dict[str, Any]:
     try:
-        tensors = safetensors.torch.load_file(path)
-        return rebuilt(json.loads(tensors["skeleton"].numpy().tobytes()))
+        return _state(safetensors.torch.load_file(path))
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is damaged: {error}") from error

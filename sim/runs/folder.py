@@ -17,9 +17,8 @@ import tomli_w
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
-from flower_amc.settings.sources import build
 from flower_amc.settings.syntax import read_toml
-from sim.runs import formats
+from sim.runs import format_1, formats
 
 _LOCK = ".lock"
 _LEFTOVER = re.compile(r"\.(lock|DS_Store|.*\.partial)")
@@ -83,9 +82,15 @@ def read_json(path: Path) -> dict[str, Any]:
         found = content["format"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    if found != formats.FORMAT:
-        raise InputError(f"{path} has format {found}; this release reads format {formats.FORMAT}.")
+    if found not in range(1, formats.FORMAT + 1):
+        raise InputError(f"{path} has format {found}; this release reads 1 to {formats.FORMAT}.")
     return content
+
+
+def link_total(result: dict[str, Any], key: str) -> float | None:
+    """A cost over all hops, or None if one's is unknown."""
+    costs = [hop[key] for hop in result["link"].values()]
+    return None if None in costs else sum(costs)
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,7 @@ class RunFolder:
     def settings(self) -> Settings:
         if not self.has(formats.SETTINGS):
             raise InputError(f"{self.path} is no run folder: it has no {formats.SETTINGS}.")
-        return build(read_toml(self.path / formats.SETTINGS))
+        return format_1.settings(read_toml(self.path / formats.SETTINGS))
 
     def open(self) -> Run:
         settings = self.settings()
@@ -131,7 +136,10 @@ class RunFolder:
             ]
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"{self.path / formats.HISTORY} is damaged: {error}") from error
-        return Run(self.path, settings, read_json(self.path / formats.RESULT), history)
+        result = read_json(self.path / formats.RESULT)
+        if result["format"] == 1:
+            result, history = format_1.result(result), list(map(format_1.history_row, history))
+        return Run(self.path, settings, result, history)
 
 
 def open_run(path: str | Path) -> Run:

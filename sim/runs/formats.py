@@ -1,4 +1,4 @@
-"""The files of a run folder, format 1."""
+"""The files of a run folder, format 2."""
 
 import csv
 import io
@@ -15,17 +15,19 @@ import safetensors.numpy
 
 if TYPE_CHECKING:
     from flower_amc.data import Dataset
+    from flower_amc.link import Usage
     from flower_amc.metrics.scoring import Tally
     from flower_amc.strategy import Weights
     from flower_amc.strategy.rounds import Federation
     from sim.runs.job import Job
     from sim.runs.loop import Position
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS = "settings.toml"
 HISTORY = "history.csv"
 MODEL = "model.safetensors"
 SAMPLES = "samples.safetensors"
+METHOD = "method.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 RESULT = "result.json"
 
@@ -68,9 +70,20 @@ def sample_bytes(dataset: "Dataset | None") -> bytes:
     return safetensors.numpy.save(frames)
 
 
+def count(amount: float) -> int | None:
+    """Of values or bits. None if part of the run did not count them."""
+    return round(amount) if math.isfinite(amount) else None
+
+
+def _costs(usage: "Usage") -> dict[str, Any]:
+    counts = {"values": count(usage.values), "bits": count(usage.bits)}
+    return counts | {"seconds": usage.seconds, "joules": usage.joules}
+
+
 def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federation") -> bytes:
     # The first round waits for the workers to start, so it counts only if it is alone.
     later_seconds = at.seconds - at.first_round_seconds
+    delivery = job.delivery()
     result = {
         "format": FORMAT,
         "method": job.settings.method,
@@ -79,20 +92,21 @@ def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federat
         "classes": job.blueprint.classes,
         "accuracy": test.accuracy,
         "accuracy_over_link": test.accuracy_over_link,
+        "not_scored_over_link": test.not_scored_over_link,
         "ceiling": job.dataset.ceiling if job.dataset else None,
         "diverged": at.diverged,
         "clients_trained": len(federation.trained),
         "seconds_per_round": later_seconds / (at.round - 1) if at.round > 1 else at.seconds,
         "link": {
             hop: {
-                "values": int(usage.values),
+                **_costs(usage),
+                "median_snr_db": usage.median_snr_db,
                 "snr_db": usage.snr_db,
-                "seconds": usage.seconds,
-                "joules": usage.joules if math.isfinite(usage.joules) else None,
                 "retransmissions": int(usage.retransmissions),
             }
             for hop, usage in federation.grid.ledger.items()
         },
+        "delivery": delivery and _costs(delivery),
         "versions": {"python": platform.python_version()} | {k: version(k) for k in _LIBRARIES},
         "frame_length": job.blueprint.frame_length,
         "classes_left_out": job.dataset.left_out if job.dataset else [],

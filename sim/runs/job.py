@@ -1,6 +1,5 @@
 """A run that has passed every check that can be made before an engine starts."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +11,14 @@ from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.names import natural_order, spelling_free
 from flower_amc.errors import InputError
+from flower_amc.link import DigitalLink, Usage
+from flower_amc.link.base import IdealLink
+from flower_amc.link.kinds import farthest_client
 from flower_amc.machine import require_memory
 from flower_amc.models import Blueprint
-from flower_amc.randomness import seeded_globals
+from flower_amc.randomness import generator, seeded_globals
 from flower_amc.settings import Settings
-from flower_amc.strategy import Method
+from flower_amc.strategy import Learner, Method
 from sim.client_app import Holding
 from sim.methods import complete, find_method
 
@@ -39,12 +41,20 @@ class Job:
         """Of what the settings only name, so that a resume can tell if it has changed."""
         is_file = self.settings.data.source != "synthetic"
         return {
-            "the settings": hashlib.sha256(
-                self.settings.model_dump_json(exclude_defaults=True).encode()
-            ).hexdigest(),
             "the data": self.dataset.fingerprint() if self.dataset and is_file else None,
             **plugins.digests(self.settings.plugin_names),
         }
+
+    def delivery(self) -> Usage | None:
+        """The cost of broadcasting the final model exactly, at the farthest client's mean rate."""
+        stages, hop = self.method.delivered_stages(), self.settings.downlink
+        if stages is None:
+            return None
+        weights = list(Learner(self.blueprint, stages).weights().values())
+        exact = hop.model_copy(update={"bits": 32})
+        kind = IdealLink if hop.kind == "ideal" else DigitalLink
+        link = kind(exact, farthest_client(hop, self.settings.clients))
+        return link.carry(weights, generator("unused"))[1]
 
 
 def _joint_blueprint(settings: Settings, holdings: Sequence[Holding]) -> Blueprint:
@@ -74,6 +84,9 @@ def prepare(
         held = method.held_bytes(frames * math.prod(blueprint.input_shape) * 4)
     except Exception as error:
         raise InputError(plugins.explain(error)) from error
+    # A residual is at most a model or a batch of activations, and a checkpoint copies it twice.
+    senders = min(settings.clients, method.schedule(settings)[0] * settings.participants)
+    held += senders * trainer_bytes // 4 * sum(h.error_feedback for h in settings.hops.values())
     require_memory(
         trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
     )

@@ -22,7 +22,7 @@ from sim.engines.host import Simulation
 from sim.engines.ray_session import RayOptions, ray_session
 from sim.engines.stock import run_on_flower
 from sim.progress import Advance, Progress
-from sim.runs import checkpoint, formats
+from sim.runs import checkpoint, format_1, formats
 from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
 from sim.runs.job import Job, prepare
 from sim.runs.loop import Write
@@ -100,6 +100,10 @@ def go_on_from(job: Job, saved: dict[str, Any] | None) -> None:
         return
     if reason := job.method.why_not_resumable():
         raise InputError(f"This run cannot be resumed. {reason}. Delete its checkpoint to redo it.")
+    if saved["format"] == 1:
+        saved = format_1.checkpoint(saved, job.settings)
+    if not saved["settings"] or format_1.settings(saved["settings"]) != job.settings:
+        raise InputError("This run cannot be resumed: the settings changed since it began.")
     for what, fingerprint in job.fingerprints().items():
         if saved["fingerprints"].get(what) != fingerprint:
             raise InputError(f"This run cannot be resumed: {what} changed since it began.")

@@ -11,7 +11,6 @@ from flwr.serverapp import Grid
 from flower_amc import plugins
 from flower_amc.channel import ChannelGrid
 from flower_amc.errors import InputError, RunError
-from flower_amc.link import Usage
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy import Round, scoring
 from flower_amc.strategy.rounds import Federation
@@ -56,7 +55,8 @@ class Loop:
     def __init__(self, job: Job, grid: Grid, roll: Roll, write: Write) -> None:
         self.job, self.settings, self.method, self.write = job, job.settings, job.method, write
         self.rounds, self.last_steps = self.method.schedule(self.settings)
-        self.grid = ChannelGrid(grid, self.settings, {n: i for i, n in enumerate(roll.nodes)})
+        clients = {node: index for index, node in enumerate(roll.nodes)}
+        self.grid = ChannelGrid(grid, self.settings, clients, len(job.blueprint.classes))
         self.federation = Federation(
             self.grid, roll.nodes, job.blueprint, self.rounds, job.mean_frames
         )
@@ -85,6 +85,8 @@ class Loop:
         at.diverged |= not test.finite
         self.write(formats.HISTORY, formats.csv_bytes(at.history))
         self.write(formats.MODEL, formats.model_bytes(self.scorer.model.weights()))
+        if state := self.method.inference_state():
+            self.write(formats.METHOD, checkpoint.dumps(state))
         self.write(formats.SAMPLES, formats.sample_bytes(self.job.dataset))
         self.write(formats.RESULT, formats.result_bytes(self.job, at, test, self.federation))
         self._checkpoint(None)  # the state can be as large as the data, and is no longer needed
@@ -96,6 +98,7 @@ class Loop:
         steps = self.last_steps if at.round == self.rounds else self.settings.local_steps or 1
         self.grid.begin_round(at.round)
         losses = self.method.play_round(Round(self.federation, at.round, steps))
+        self.federation.complete_call()
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
         at.steps += len(losses)
@@ -119,6 +122,7 @@ class Loop:
                 "accuracy": score.accuracy,
                 "accuracy_over_link": score.accuracy_over_link,
                 **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
+                **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
                 "airtime_s": sum(usage.seconds for usage in ledger.values()),
                 "energy_j": sum(usage.joules for usage in ledger.values()),
             }
@@ -128,7 +132,8 @@ class Loop:
             at.distributions.append({"steps": at.steps, **self.scorer.distributions()})
 
     def _checkpoint(self, state: dict[str, Any] | None) -> None:
-        saved = {"format": formats.FORMAT, "fingerprints": self.fingerprints, "state": state}
+        saved = {"format": formats.FORMAT, "settings": self.settings.as_dict()}
+        saved |= {"fingerprints": self.fingerprints, "state": state}
         self.write(formats.CHECKPOINT, checkpoint.dumps(saved))
         if state:
             self.write(formats.HISTORY, formats.csv_bytes(self.at.history))
@@ -139,7 +144,7 @@ class Loop:
         return {
             "position": asdict(self.at),
             "method": self.method.state(),
-            "ledger": self.grid.ledger,
+            "channel": self.grid.state(),
             "trained": self.federation.trained,
             "clients": {
                 reply["client"]: {k: v for k, v in reply.items() if not isinstance(v, int | float)}
@@ -149,7 +154,7 @@ class Loop:
 
     def _restore(self, state: dict[str, Any]) -> Position:
         self.method.load_state(state["method"])
-        self.grid.ledger = {hop: Usage(*usage) for hop, usage in state["ledger"].items()}
+        self.grid.load_state(state["channel"])
         self.federation.trained = state["trained"]
         requests = (
             (client, {name: scoring(value) for name, value in kept.items()})

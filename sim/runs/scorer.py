@@ -10,6 +10,8 @@ import torch
 from flower_amc.data import Frames
 from flower_amc.metrics.scoring import Tally, evaluating, inputs_of, recalibrate, tally
 from flower_amc.strategy import Average, Learner, Round, scoring
+from flower_amc.strategy.inference import Trained
+from sim.runs import checkpoint
 from sim.runs.job import Job
 
 MOST_PERSONAL_MODELS = 100
@@ -24,7 +26,9 @@ class Scorer:
 
     def score(self, round: Round, part: str) -> Tally:
         score = self._here if self.job.dataset else self._at_nodes
-        return reduce(add, score(round, part))
+        total = reduce(add, score(round, part))
+        round.federation.complete_call()
+        return total
 
     def _here(self, round: Round, part: str) -> list[Tally]:
         job, settings, dataset = self.job, self.job.settings, self.job.dataset
@@ -33,6 +37,10 @@ class Scorer:
         # Personal models each score an equal share of the frames, which estimates their mean.
         count = (
             min(settings.clients, MOST_PERSONAL_MODELS, len(frames)) if job.method.personal else 1
+        )
+        method, rounds = job.method, round.federation.rounds
+        trained = Trained(
+            type(method), method.crossings(), method.inference_state(), round.number, rounds
         )
         tallies = []
         for place in reversed(range(count)):
@@ -43,8 +51,9 @@ class Scorer:
                 recalibrate(self.model.module, dataset.train, job.blueprint, own)
             share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
             sender = client if job.method.personal else None
-            crossings = job.method.crossings()
-            tallies.append(tally(self.model.module, share, job.blueprint, crossings, sender))
+            tallies.append(
+                tally(self.model.module, share, job.blueprint, trained, sender, 1 / count)
+            )
         return tallies
 
     def _at_nodes(self, round: Round, part: str) -> list[Tally]:
@@ -58,8 +67,9 @@ class Scorer:
                     statistics.add(reply["statistics"], reply["frames"])
                 self.model.load(self.model.weights() | statistics.result())
             asked = {"weights": scoring(self.model.weights()), "part": part}
-            asked |= {"crossings": method.crossings()}
-            replies = round.ask_each(((client, asked) for client in group), "score")
+            asked |= {"crossings": scoring(method.crossings())}
+            asked |= {"state": scoring(checkpoint.dumps(method.inference_state()))}
+            replies = round.ask_each(((client, asked) for client in group), "score_held_out")
             tallies += [Tally.model_validate_json(reply["tally"]) for reply in replies]
         return tallies
 

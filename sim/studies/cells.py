@@ -11,6 +11,7 @@ from flower_amc.settings import Section, Settings, setting
 from flower_amc.settings.sources import Flat, build, canonical, flatten, merge
 from sim.client_app import forget_earlier_runs
 from sim.methods import complete, find_method
+from sim.options import declared_options
 from sim.runs.folder import slug
 
 MOST_CELLS = 10_000
@@ -71,11 +72,12 @@ def _method_label(name: str, all_names: set[str]) -> str:
 
 
 def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[Cell]:
-    """Check every cell. A `strategy.` key goes to the methods that have it, and one must."""
+    """Check every cell. A plug-in's key goes to the cells that have it, and one must."""
     forget_earlier_runs()
     given = [build(keys) for _, keys in planned]
     takes = {name: find_method(name).option_keys() for name in {s.method for s in given}}
     taken = {key for keys in takes.values() for key in keys}
+    options = {key for settings in given for key in declared_options(settings)}
     several_seeds = len({settings.seed for settings in given}) > 1
     cells: dict[str, Cell] = {}
     for (varied, _), settings in zip(planned, given, strict=True):
@@ -84,7 +86,7 @@ def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[
             for k, v in settings.strategy.items()
             if k in takes[settings.method] or k not in taken
         }
-        settings = complete(settings.model_copy(update={"strategy": own}), cores)
+        settings = complete(settings.model_copy(update={"strategy": own}), cores, options)
         method = _method_label(settings.method, set(takes))
         rest = {key: value for key, value in varied.items() if key not in ("method", "seed")}
         parts = [

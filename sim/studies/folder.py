@@ -9,9 +9,9 @@ from flower_amc import plugins
 from flower_amc.data.formats.raw_iq import visible_files
 from flower_amc.errors import InputError
 from flower_amc.settings import HOPS
-from flower_amc.settings.sources import NAMED_SOURCES, build
-from sim.runs import formats
-from sim.runs.folder import Run, RunFolder, read_json, write_atomically
+from flower_amc.settings.sources import NAMED_SOURCES
+from sim.runs import format_1, formats
+from sim.runs.folder import Run, RunFolder, link_total, read_json, write_atomically
 from sim.studies.cells import Cell
 
 STUDY = "study.json"
@@ -19,6 +19,8 @@ RESULTS = "results.csv"
 FAILURE = "failure.txt"
 
 _FIGURES = ("accuracy", "accuracy_over_link", "ceiling", "diverged", "rounds", "steps")
+_OF_A_HOP = ("values", "bits", "median_snr_db", "snr_db")
+_TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s", "joules": "energy_j"}
 
 
 @dataclass(frozen=True)
@@ -78,19 +80,16 @@ class Study:
                 return row | {"status": "failed", "error": error}
             return row | {"status": "unfinished"}
         result = self.runs[cell.name].result
-        link = result["link"]
+        link, delivery = result["link"], result["delivery"] or {}
         return {
             **row,
             "status": "diverged" if result["diverged"] else "done",
             # A varied `steps` or `rounds` keeps its column; what was really done gets another.
             **{f"{key}_done" if key in row else key: result[key] for key in _FIGURES},
             "seconds_per_round": result["seconds_per_round"],
-            **{f"{hop}_{key}": link[hop][key] for hop in HOPS for key in ("values", "snr_db")},
-            "values": sum(link[hop]["values"] for hop in HOPS),
-            "airtime_s": sum(link[hop]["seconds"] for hop in HOPS),
-            "energy_j": None
-            if any(link[h]["joules"] is None for h in HOPS)
-            else sum(link[h]["joules"] for h in HOPS),
+            **{f"{hop}_{key}": link[hop][key] for hop in HOPS for key in _OF_A_HOP},
+            **{column: link_total(result, key) for key, column in _TOTALS.items()},
+            **{f"delivery_{_TOTALS[key]}": delivery.get(key) for key in ("bits", "seconds")},
         }
 
     def write_results(self) -> None:
@@ -110,7 +109,9 @@ def open_study(path: str | Path) -> Study:
         return Study(path, "run", [Cell(".", labels, settings)])
     content = read_json(path / STUDY)
     try:
-        cells = [Cell(c["name"], c["labels"], build(c["settings"])) for c in content["cells"]]
+        cells = [
+            Cell(c["name"], c["labels"], format_1.settings(c["settings"])) for c in content["cells"]
+        ]
         if any(Path(cell.name).name != cell.name or cell.name == ".." for cell in cells):
             raise ValueError("a cell's name is a path")
         return Study(path, content["kind"], cells)

@@ -53,7 +53,6 @@ ASSUMPTIONS = (
     "A frame is 1000 symbols with noise alone: no fading, offset or phase noise on the data.",
     "An image is a 64×64 histogram over ±2 of the frame at unit RMS, mapped to [−1, 1].",
     "Frames split 70/10/20; curves use validation, and the test frames score the final model.",
-    "Uplink noise has variance P·d^−α/γ on each value with P in mW: 0.1 at −10 dB.",
     "Fading multiplies the values by one h ~ Exp(1) a transmission, and is not equalised.",
     "The downlink and the relay are ideal, as the paper gives noise for the uplink alone.",
     "Methods train for the same number of batches, summed over clients, with plain SGD.",
@@ -85,12 +84,17 @@ QUESTIONS = (
         {f"equal {snr:+} dB": {"uplink.power": "equal", "uplink.snr-db": snr} for snr in (-10, 10)},
     ),
     Question(
+        "P in milliwatts",
+        _FAIR,
+        {f"mW {snr:+} dB": {"uplink.power": "paper", "uplink.snr-db": snr} for snr in (-10, 10)},
+    ),
+    Question(
         "Downlink and relay as noisy as the uplink",
         _FAIR,
         {
             f"all hops {snr:+} dB": {
                 "link.kind": "analog",
-                "link.power": "paper",
+                "link.power": "paper-watts",
                 "link.snr-db": snr,
             }
             for snr in (-10, 10)
@@ -183,4 +187,6 @@ def assumptions_of(study: Study) -> tuple[str, ...]:
         f"{settings.fedavg_local_steps} local steps for FedAvg, {settings.data.frames_per_class:,} "
         "frames a class and one seed. The paper has width 64, 50,000 steps and 5,000 frames."
     )
-    return (size, *ASSUMPTIONS)
+    unit = "mW: 0.1" if settings.uplink.power == "paper" else "watts: 0.0001"
+    noise = f"Uplink noise has variance P·d^−α/γ on each value, with P in {unit} at −10 dB."
+    return (size, noise, *ASSUMPTIONS)

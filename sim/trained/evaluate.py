@@ -10,26 +10,27 @@ from flower_amc.metrics.scoring import tally
 from flower_amc.threads import computing
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import changed, load_model, unseen_data
+from sim.trained.model import changed, load_method, load_model, unseen_data
 
 
 def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A row for each combination of `over`, scored on test frames."""
-    model, blueprint = load_model(run)
+    (model, blueprint), trained = load_model(run), load_method(run)
     conditions = [(keys, changed(blueprint.settings, keys)) for keys in combinations(over)]
     loaded: dict[str, Dataset] = {}
     rows = []
     for keys, settings in conditions:
         key = dataset_key(settings)
         loaded = loaded if key in loaded else {key: unseen_data(run, settings)}
-        dataset, crossings = loaded[key], run.result["crossings"]
+        dataset = loaded[key]
         with computing(settings.threads.server or 1):
-            score = tally(model, dataset.test, replace(blueprint, settings=settings), crossings)
+            score = tally(model, dataset.test, replace(blueprint, settings=settings), trained)
         rows.append(
             {
                 **keys,
                 "accuracy": score.accuracy,
                 "accuracy_over_link": score.accuracy_over_link,
+                "not_scored_over_link": score.not_scored_over_link,
                 "ceiling": dataset.ceiling if settings.data.classes == blueprint.classes else None,
                 "frames": len(dataset.test),
             }

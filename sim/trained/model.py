@@ -16,7 +16,11 @@ from flower_amc.models import Blueprint, load_weights
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
 from flower_amc.settings.sources import NAMED_SOURCES, flatten
-from sim.runs import formats
+from flower_amc.strategy import Method
+from flower_amc.strategy.inference import Trained
+from sim.methods import find_method
+from sim.options import given_options, with_own_options
+from sim.runs import checkpoint, formats
 from sim.runs.folder import Run
 
 _CHANGEABLE = ("uplink.", "downlink.", "link.", "data.")
@@ -33,6 +37,14 @@ def load_model(run: Run) -> tuple[nn.Sequential, Blueprint]:
     return model, blueprint
 
 
+def load_method(run: Run) -> Trained:
+    """The method as its run left it. One that sends nothing in inference is not loaded."""
+    crossings, path = run.result["crossings"], run.path / formats.METHOD
+    method: Any = find_method(run.settings.method) if crossings else Method
+    state = checkpoint.load(path) if path.exists() else {}
+    return Trained(method, crossings, state, run.result["rounds"], method.schedule(run.settings)[0])
+
+
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Other conditions for a trained model. Another source starts from that source's defaults."""
     keys = flatten(changes)
@@ -42,7 +54,8 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     if keys.get("data.source", settings.data.source) != settings.data.source:
         kept = DataSettings(view=settings.data.view, frame_length=settings.data.frame_length)
         settings = settings.model_copy(update={"data": kept})
-    return load_settings(settings, keys)
+    # The run's own options may be those of a link that is no longer named.
+    return with_own_options(load_settings(settings, keys), given_options(settings) - set(keys))
 
 
 def unseen_data(run: Run, settings: Settings) -> Dataset:

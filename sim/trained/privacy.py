@@ -11,13 +11,13 @@ from torch import nn
 from flower_amc.data import Frames, render
 from flower_amc.errors import InputError
 from flower_amc.metrics.privacy import distance_correlation, fit_decoder, minimise
-from flower_amc.metrics.scoring import evaluating, over_hop, tally
+from flower_amc.metrics.scoring import batches_of, tally
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
-from flower_amc.settings import Settings
+from flower_amc.strategy.inference import Inference, Trained
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import changed, load_model, unseen_data
+from sim.trained.model import changed, load_method, load_model, unseen_data
 
 ATTACK_STEPS = 300
 _MOST_KNOWN_FRAMES = 1500
@@ -31,21 +31,18 @@ class Leak:
     pictures: dict[str, torch.Tensor]  # constellation images: the frames, and each rebuilding
 
 
-def _received(lower: nn.Module, inputs: torch.Tensor, settings: Settings, key: str) -> torch.Tensor:
-    with evaluating(lower):
-        batches = enumerate(inputs.split(settings.batch_size))
-        return torch.cat(
-            [
-                over_hop(lower(b), settings, "uplink", n % settings.clients, key, n)
-                for n, b in batches
-            ]
-        )
+def _received(
+    model: nn.Sequential, blueprint: Blueprint, method: Trained, frames: Frames, key: str
+) -> torch.Tensor:
+    inference, clients = Inference(method, model, blueprint), blueprint.settings.clients
+    batches = enumerate(batches_of(frames, blueprint))
+    return torch.cat([inference.received(b, n % clients, f"{key}/{n}") for n, b in batches])
 
 
-def _stand_in(blueprint: Blueprint, upper: nn.Module, cut: int, known: Frames) -> nn.Module:
+def _stand_in(blueprint: Blueprint, upper: nn.Module, cut: int, known: Frames) -> nn.Sequential:
     """A lower segment from other initial weights, trained to fit the server's frozen upper one."""
     settings = blueprint.settings.model_copy(update={"seed": blueprint.settings.seed + 1})
-    lower = Blueprint(settings, blueprint.classes, blueprint.frame_length).build()[:cut].cpu()
+    lower: Any = Blueprint(settings, blueprint.classes, blueprint.frame_length).build()[:cut].cpu()
     frozen = copy.deepcopy(upper).eval().requires_grad_(False)
     inputs, labels = render(known.iq, blueprint.view), torch.tensor(known.labels)
 
@@ -61,16 +58,16 @@ def _first(frames: Frames, count: int) -> Frames:
 
 
 def _attack(
-    model: nn.Sequential, blueprint: Blueprint, cut: int, known: Frames, target: Frames
+    model: nn.Sequential, blueprint: Blueprint, method: Trained, known: Frames, target: Frames
 ) -> Leak:
     """The server has `known` labelled frames of its own, and is told the targets' labels."""
-    settings, view = blueprint.settings, blueprint.view
-    known_inputs, target_inputs = render(known.iq, view), render(target.iq, view)
-    observed = _received(model[:cut], target_inputs, settings, "target")
-    encoders: dict[str, nn.Module] = {"with_lower": model[:cut]}
+    view, cut = blueprint.view, method.cut
+    target_inputs = render(target.iq, view)
+    observed = _received(model, blueprint, method, target, "target")
+    models = {"with_lower": model}
     if cut:
-        encoders["without_lower"] = _stand_in(blueprint, model[cut:], cut, known)
-    practice = {name: _received(e, known_inputs, settings, "known") for name, e in encoders.items()}
+        models["without_lower"] = _stand_in(blueprint, model[cut:], cut, known) + model[cut:]
+    practice = {k: _received(each, blueprint, method, known, "known") for k, each in models.items()}
     row: dict[str, Any] = {"distance_correlation": distance_correlation(target_inputs, observed)}
     pictures = {"frame": render(target.iq[:_PICTURES], "image")}
     # A set model drops the order of samples, but may still give their constellation away.
@@ -94,12 +91,12 @@ def _attack(
 
 
 def is_attackable(run: Run) -> bool:
-    return bool(run.result["crossings"]) and not run.result["diverged"]
+    return run.result["accuracy_over_link"] is not None and not run.result["diverged"]
 
 
 def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
     model, trained = load_model(run)
-    model, cut = model.cpu(), int(run.result["crossings"][0].partition(":")[2])
+    model, method = model.cpu(), load_method(run)
     leaks = []
     for keys in combinations(over):
         settings = changed(trained.settings, keys).model_copy(update={"device": "cpu"})
@@ -112,9 +109,12 @@ def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
             _first(dataset.test, _MOST_TARGET_FRAMES),
         )
         with seeded_globals(settings.seed, "attack"):
-            leak = _attack(model, blueprint, cut, known, target)
-        accuracy = tally(model, dataset.test, blueprint, run.result["crossings"]).accuracy_over_link
+            leak = _attack(model, blueprint, method, known, target)
+        accuracy = tally(model, dataset.test, blueprint, method).accuracy_over_link
         leaks.append(
-            Leak({**keys, "cut": cut, "accuracy_over_link": accuracy, **leak.row}, leak.pictures)
+            Leak(
+                {**keys, "cut": method.cut, "accuracy_over_link": accuracy, **leak.row},
+                leak.pictures,
+            )
         )
     return leaks

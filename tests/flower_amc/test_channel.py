@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from flower_amc.channel.transmission import transmit
 from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from flower_amc.channel import ChannelGrid, Mark, channel_mod, mark
-from flower_amc.channel.transmission import transmit
 from flower_amc.errors import RunError
 from flower_amc.link import Link, Usage
 from flower_amc.settings.sources import build

@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
+from flower_amc.channel.transmission import transmit, transmit_in_blocks
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from flower_amc.channel.transmission import transmit, transmit_in_blocks
 from flower_amc.link import Usage, open_link
 from flower_amc.link.air_sum import AirSum
 from flower_amc.link.digital import quantise

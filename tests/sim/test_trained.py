@@ -23,7 +23,7 @@ LEARNS = {
 def test_evaluate_repeats_the_runs_scores_and_shows_a_worse_link(cli, train):
     run = train(changes=LEARNS | {"data.test-frames": 300})
     same, worse = json.loads(
-        cli("evaluate", run.path, "--over", "uplink.snr-db=-10,-40", "--json").stdout
+        cli("evaluate", run.path, "--over", "uplink.snr-db=-10,-70", "--json").stdout
     )
     assert (same["accuracy"], same["accuracy_over_link"]) == (
         run.accuracy,
@@ -79,7 +79,7 @@ def test_raw_upload_leaks_the_frames_until_noise_drowns_them(cli, train, monkeyp
     monkeypatch.setattr(privacy, "ATTACK_STEPS", 80)
     run = train("central", {"model.name": "deepset", "data.frames-per-class": 400})
     clear, drowned = json.loads(
-        cli("privacy", run.path, "--over", "uplink.snr-db=30,-60", "--json").stdout
+        cli("privacy", run.path, "--over", "uplink.snr-db=0,-90", "--json").stdout
     )
     assert clear["distance_correlation"] > 0.99 > 0.2 > drowned["distance_correlation"]
     assert clear["error_with_lower"] < 0.2 * clear["error_class_mean"]

@@ -19,7 +19,7 @@ def test_a_round_of_the_papers_model_sends_1048576_values_up(train):
     run = train(changes={"model.width": 64}, rounds=1, batch_size=64)
     lower = 64 * 49 + 4 * 64 * 64 * 9 + 5 * 4 * 64
     assert values(run) == [1_048_576, 1_048_576, lower]
-    labels_seconds = 64 * 32 / (1e7 * math.log2(1.1))
+    labels_seconds = 64 * 2 / (1e7 * math.log2(1.1))
     assert run.result["link"]["uplink"]["seconds"] == pytest.approx(
         1_048_576 / 2e7 + labels_seconds
     )

@@ -1,0 +1,52 @@
+"""Reading what releases up to 0.1.1 stored. A folder is migrated as it is read, never on disk."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic_core
+
+from flower_amc.settings import HOPS, Settings
+from flower_amc.settings.sources import build
+
+# Format 1 hashed the settings that differed from its defaults. These have changed since.
+_DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.straight-through": True}
+
+
+def settings(stored: Mapping[str, Any]) -> Settings:
+    """Stored settings of any format. Format 1 has no codec, and its gradients saw no fade."""
+    uplink = stored.get("uplink")
+    is_old = isinstance(uplink, Mapping) and "codec" not in uplink
+    return build(_DEFAULTS if is_old else {}, stored)
+
+
+def result(stored: dict[str, Any]) -> dict[str, Any]:
+    """What format 1 did not measure is null."""
+    link = {hop: {"bits": None, "median_snr_db": None} | stored["link"][hop] for hop in HOPS}
+    return {"delivery": None, "not_scored_over_link": None} | stored | {"link": link}
+
+
+def history_row(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {f"{hop}_bits": stored.get(f"{hop}_bits") for hop in HOPS}
+
+
+def checkpoint(stored: dict[str, Any], now: Settings) -> dict[str, Any]:
+    """Its settings are the folder's, if they have the hash that it holds."""
+
+    def departures(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: departures(value, defaults[key])
+            if isinstance(value, dict) and key != "strategy"
+            else value
+            for key, value in values.items()
+            if value != defaults[key]
+        }
+
+    text = pydantic_core.to_json(departures(now.model_dump(), build(_DEFAULTS).model_dump()))
+    same = hashlib.sha256(text).hexdigest() == stored["fingerprints"]["the settings"]
+    if state := stored["state"]:
+        hops = {hop: [*usage, math.nan, None] for hop, usage in state.pop("ledger").items()}
+        state["channel"] = {"ledger": {"hops": hops, "clients": {}}, "residuals": {}}
+        state["position"]["history"] = list(map(history_row, state["position"]["history"]))
+    return stored | {"settings": now.as_dict() if same else None}
