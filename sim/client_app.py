@@ -11,6 +11,7 @@ from flwr.clientapp import ClientApp
 from flower_amc import plugins
 from flower_amc.caches import drop_caches, resident
 from flower_amc.channel import channel_mod
+from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.mod import parse_settings
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.loading import dataset_key
@@ -112,7 +113,7 @@ def _around_the_link(message: Message, context: Context, call_next: Any) -> Mess
 
 @app.train(mods=[_around_the_link, channel_mod])
 def serve(message: Message, context: Context) -> Message:
-    call: Any = message.content[CALL]
+    call = entries_of(message.content[CALL])
     key = "site", call["settings"], context.node_config.get(NODE_DATA)
     client_class, site, shares = resident(key, lambda: _settle_in(call, context))
     name, payload = call["handler"], unpack(message.content)
@@ -123,5 +124,5 @@ def serve(message: Message, context: Context) -> Message:
     with seeded_globals(*moment):
         content = answer(client, name, payload)
     about = {"client": client.index, "frames": client.frames, "relative_size": client.relative_size}
-    content[CALL] = ConfigRecord({**about})
+    content[CALL] = unchecked(ConfigRecord, about)
     return Message(content, reply_to=message)

@@ -1,16 +1,18 @@
-"""Flower's ArrayRecord to and from torch tensors, without the copies."""
+"""Flower's records to and from torch tensors, without the copies and the repeated checks."""
 
 import io
 from collections import UserDict
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from flower_amc.data.frames import as_tensor
+
+Record = TypeVar("Record")
 
 _STYPE = Array(np.zeros(0)).stype
 _ENTRIES = "_data"  # where a record keeps its arrays; not public, so a test watches it
@@ -78,11 +80,22 @@ class _Deferred(UserDict[str, Array]):
         return dict, (self.data,)
 
 
+def entries_of(record: Any) -> dict[str, Any]:
+    """Of a RecordDict, ConfigRecord or MetricRecord, for reading only: Flower's views are slow."""
+    return vars(record)[_ENTRIES]
+
+
+def unchecked(kind: type[Record], entries: Any) -> Record:
+    """A record that takes over entries known to be valid. Checking them is much of a message."""
+    record = kind()
+    vars(record)[_ENTRIES] = entries
+    return record
+
+
 def record_holding(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
     """A record of these very tensors, which nothing may write to from now on."""
-    record = ArrayRecord()
-    vars(record)[_ENTRIES] = _Deferred(tensors if isinstance(tensors, Frozen) else Frozen(tensors))
-    return record
+    frozen = tensors if isinstance(tensors, Frozen) else Frozen(tensors)
+    return unchecked(ArrayRecord, _Deferred(frozen))
 
 
 def held_by(record: ArrayRecord) -> Frozen | None:
@@ -114,4 +127,6 @@ def record_of(arrays: Mapping[str, Array]) -> ArrayRecord:
 
 
 def array_records(content: RecordDict) -> dict[str, ArrayRecord]:
-    return {name: record for name, record in content.items() if isinstance(record, ArrayRecord)}
+    return {
+        k: record for k, record in entries_of(content).items() if isinstance(record, ArrayRecord)
+    }

@@ -28,8 +28,8 @@ def answers(name: str) -> str | None:
 
 def take_note(state: RecordDict, sent: torch.Tensor, of: Transmission, link: Link) -> None:
     key, has_codec = f"{_NOTE}{of.hop_name}.{of.name}", of.hop.codec != "none"
-    plain = link.gain == 1 and not has_codec and type(link) in KINDS.values()
-    if plain or of.hop.straight_through or of.in_blocks or not sent.is_floating_point():
+    wanted = not of.hop.straight_through and not of.in_blocks and sent.is_floating_point()
+    if not (wanted and (has_codec or link.gain != 1 or type(link) not in KINDS.values())):
         state.pop(key, None)
         return
     about = json.dumps([list(sent.shape), link.gain, *of[1:]]).encode()

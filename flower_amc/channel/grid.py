@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from flower_amc.channel.arrays import record_holding, tensors_of
+from flower_amc.channel.arrays import entries_of, record_holding, tensors_of, unchecked
 from flower_amc.channel.broadcasts import Broadcast, Broadcasts
 from flower_amc.channel.marks import MARKS, OWN, Mark, marked, marks_of
 from flower_amc.channel.mod import STAMP, take_events
@@ -110,7 +110,7 @@ class ChannelGrid(Grid):
         if node in self.clients:
             stamp["client"] = self.clients[node]
         # A new RecordDict, as strategies put the same one in many messages.
-        content: Any = dict(message.content)
+        content: Any = dict(entries_of(message.content))
         for name in marked(message.content, Mark.BROADCAST):
             to_all = Transmission(self.settings, "downlink", 0, name=name)
             to_all = with_marks(to_all, content[name], marks_of(message.content)[name])
@@ -118,7 +118,7 @@ class ChannelGrid(Grid):
             stamp[f"broadcast:{name}"] = broadcast.key
             if broadcast.with_feedback is not None:
                 content[name] = broadcast.with_feedback
-        message.content = RecordDict({**content, STAMP: ConfigRecord(stamp)})
+        message.content = unchecked(RecordDict, content | {STAMP: unchecked(ConfigRecord, stamp)})
         return sent
 
     def _all_in_order(self, messages: list[Message], timeout: float | None) -> list[Message]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from flwr.app import ConfigRecord, RecordDict
 
+from flower_amc.channel.arrays import entries_of, unchecked
+
 OWN = "channel."  # records whose names begin so are the simulation's own, and cross no link
 MARKS = f"{OWN}marks"
 LABELS = "labels"  # a record of this name costs the bits that the classes need, and no values
@@ -26,12 +28,13 @@ def mark(content: RecordDict, name: str, *kinds: Mark) -> None:
     """Add marks to the record `content[name]`."""
     marks = marks_of(content)
     own = [*marks.get(name, ()), *(kind.value for kind in kinds)]
-    content[MARKS] = ConfigRecord({**marks, name: list(dict.fromkeys(own))})
+    content[MARKS] = unchecked(ConfigRecord, {**marks, name: list(dict.fromkeys(own))})
 
 
 def marks_of(content: RecordDict) -> Mapping[str, Any]:
     """The list of marks on each marked record."""
-    return content.get(MARKS, {})
+    record = entries_of(content).get(MARKS)
+    return {} if record is None else entries_of(record)
 
 
 def marked(content: RecordDict, kind: Mark) -> list[str]:

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
+from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.marks import OWN
 from flower_amc.channel.passage import Passage
 from flower_amc.errors import RunError
@@ -25,7 +25,7 @@ def channel_mod(
     """Pass every array of a message and of its reply over the link that ChannelGrid names."""
     if STAMP not in message.content:
         raise RunError("channel_mod got a message that did not come through a ChannelGrid.")
-    stamp: Any = message.content[STAMP]
+    stamp = entries_of(message.content[STAMP])
     client = stamp.get("client", context.node_config.get("partition-id", context.node_id))
     passage = Passage(parse_settings(stamp["settings"]), client, context.state, stamp)
     message.content = passage.carried(message.content, "downlink")
@@ -34,7 +34,7 @@ def channel_mod(
     if reply.has_content():
         reply.content = passage.carried(reply.content, "uplink")
         text = json.dumps([client, passage.events], default=float)
-        reply.content[EVENTS] = ConfigRecord({"json": text})
+        reply.content[EVENTS] = unchecked(ConfigRecord, {"json": text})
     return reply
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from flwr.app import ArrayRecord, RecordDict
 
+from flower_amc.channel.arrays import entries_of
 from flower_amc.channel.marks import LOSSES, OWN, Mark, marks_of
 
 FREE_NUMBERS = 32  # a message
@@ -14,12 +15,12 @@ _BYTES_A_NUMBER = 4
 def numbers_to_book(content: RecordDict, local_steps: int) -> dict[str, torch.Tensor]:
     """All of a message's plain values as tensors, if they are too many to cross for free."""
     marks, lists, size = marks_of(content), {}, 0.0
-    for name, record in content.items():
+    for name, record in entries_of(content).items():
         if isinstance(record, ArrayRecord) or name.startswith(OWN):
             continue
         if Mark.SCORING in marks.get(name, ()):
             continue
-        for key, value in record.items():
+        for key, value in entries_of(record).items():
             items: Any = value if isinstance(value, list) else [value]
             if items and isinstance(items[0], str | bytes):
                 items = b"".join(i if isinstance(i, bytes) else i.encode() for i in items)

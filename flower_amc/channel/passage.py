@@ -6,7 +6,14 @@ from typing import Any
 from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.channel import gradients
-from flower_amc.channel.arrays import array_records, record_holding, record_like, tensors_of
+from flower_amc.channel.arrays import (
+    array_records,
+    entries_of,
+    record_holding,
+    record_like,
+    tensors_of,
+    unchecked,
+)
 from flower_amc.channel.marks import LABELS, LONE_TENSOR, OWN, Mark, marks_of
 from flower_amc.channel.numbers import numbers_to_book
 from flower_amc.link import Event, Transmission, send
@@ -33,7 +40,7 @@ class Passage:
 
     def carried(self, content: RecordDict, direction: str) -> RecordDict:
         """What arrives of a message on the "downlink", or of its reply on the "uplink"."""
-        marks, arrived = marks_of(content), RecordDict(dict(content))
+        marks, arrived = marks_of(content), dict(entries_of(content))
         for name, record in array_records(content).items():
             kinds = marks.get(name, ())
             if hop := self.hop_for(kinds, direction):
@@ -41,7 +48,7 @@ class Passage:
                 arrived[name] = self._crossed(record, transmission, kinds)
         if numbers := numbers_to_book(content, self.settings.local_steps or 1):
             self.events.append(send(numbers, self.transmission(direction, f"{OWN}numbers"))[1])
-        return arrived
+        return unchecked(RecordDict, arrived)
 
     def hop_for(self, kinds: Any, direction: str) -> str | None:
         if Mark.RELAY in kinds:

@@ -42,6 +42,7 @@ class AirSum:
         self.inversions: list[float] = []  # per client: transmit power over received power
         self.side = Usage()
 
+    @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def add(self, tensors: Tensors, link: Link, rng: np.random.Generator) -> bool:
         """One client's tensors. Returns whether it was heard."""
         gain = abs(link.draw_gain(rng)) if self.analog else 1.0
@@ -51,7 +52,7 @@ class AirSum:
         self.total = self.total or {name: torch.zeros_like(t) for name, t in tensors.items()}
         for name, total in self.total.items():
             total += tensors[name]
-        floats = real_floats({name: tensors[name] for name in self.total}).values()
+        floats = list(real_floats({name: tensors[name] for name in self.total}).values())
         if self.energies:  # the first one's scale factors go with the sum
             self.side = self.side.plus(link.side_usage(2 * len(floats) * self.equal))
         self.energies.append([mean_and_energy(tensor, self.equal)[1] for tensor in floats])
@@ -59,6 +60,7 @@ class AirSum:
         self.inversions.append(self.link.snr / link.snr / power_gain / self.back_off)
         return True
 
+    @np.errstate(all="ignore")
     def receive(self, transmission: Transmission) -> tuple[dict[str, Tensor], Event]:
         """The sum with one draw of noise, and one airtime with every sender's energy."""
         link, senders = self.link, len(self.inversions)
@@ -75,8 +77,7 @@ class AirSum:
         joules, count = event.usage.joules * senders, int(sizes.sum())
         if self.analog and count:
             weights = np.divide(1, variances, out=np.zeros(len(sizes)), where=variances > 0)
-            with np.errstate(all="ignore"):  # a diverging run sends infinities, which is a result
-                energy = float(np.array(self.inversions) @ np.array(self.energies) @ weights)
+            energy = float(np.array(self.inversions) @ np.array(self.energies) @ weights)
             joules = link.analog_usage(count * link.hop.spread, energy / count).joules
             joules += link.side_usage(2 * len(sizes) * self.equal).joules
         return total, event._replace(usage=event.usage._replace(joules=joules).plus(self.side))

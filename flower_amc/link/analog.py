@@ -12,24 +12,25 @@ from flower_amc.link.ledger import Usage, snr_levels
 from flower_amc.randomness import standard_normal
 
 PAPER_RECEIVED_WATTS = 0.1 * 100.0**-2  # P·d^-α
-_LONGEST_SUM = 1 << 20  # torch's norm loses digits beyond it
+_NOISE_MEASURED = 1 << 16  # values, which give its power to 0.02 dB
 
 
-def energy(tensor: Tensor) -> float:
-    # Not a dot product: MKL's last bits depend on the alignment, which differs between engines.
-    parts = tensor.flatten().split(_LONGEST_SUM) if tensor.numel() > _LONGEST_SUM else [tensor]
-    return sum([torch.linalg.vector_norm(part).item() ** 2 for part in parts])
+def _array(tensor: Any) -> Any:
+    """Its own memory. On the host NumPy's view of it, whose calls cost a third of torch's."""
+    return tensor.numpy() if isinstance(tensor, Tensor) and tensor.is_cpu else tensor
 
 
-def mean_and_energy(tensor: Tensor, centred: bool) -> tuple[float, float]:
+def _energy(flat: Any) -> float:
+    return float(flat.dot(flat))
+
+
+def mean_and_energy(tensor: Any, centred: bool) -> tuple[float, float]:
     """The energy is about the mean, which is taken as zero unless `centred`."""
-    whole = energy(tensor)
-    if not centred:
-        return 0.0, whole
-    mean = tensor.sum().item() / tensor.numel()
-    of_mean = tensor.numel() * mean * mean
+    flat = _array(tensor).ravel()
+    whole, mean = _energy(flat), float(flat.sum()) / len(flat) if centred else 0.0
+    of_mean = len(flat) * mean * mean
     # Subtracting saves a copy, but loses digits once the mean holds much of the energy.
-    return mean, energy(tensor - mean) if 2 * of_mean > whole else whole - of_mean
+    return mean, _energy(flat - mean) if 2 * of_mean > whole else whole - of_mean
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -64,37 +65,41 @@ class AnalogLink(Link):
         known = gain.abs().clamp(min=floor) if isinstance(gain, Tensor) else max(abs(gain), floor)
         return amplitude, sign * known**exponent
 
+    @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
-        hop, equal, tensors = self.hop, self.hop.power == "equal", list(map(widened, tensors))
-        sizes = [tensor.numel() for tensor in tensors]
-        count, (amplitude, undone) = sum(sizes), self._fade()
-        noise = torch.as_tensor(self.draw_noise(rng, count), device=tensors[0].device)
-        noise_power = self.noise_variance * energy(noise) / count
+        hop, equal = self.hop, self.hop.power == "equal"
+        count, (amplitude, undone) = sum(map(torch.numel, tensors)), map(_array, self._fade())
+        drawn = torch.as_tensor(self.draw_noise(rng, count), device=tensors[0].device)
+        noise, fades_alike = _array(drawn), isinstance(amplitude, float)
+        sample = noise[:_NOISE_MEASURED]
+        noise_power = self.noise_variance * _energy(sample) / len(sample)
         # The mean of N repeats has the distribution of one use at 1/N of the noise variance.
         deviation = math.sqrt(self.noise_variance / hop.spread)
-        unfaded = not isinstance(amplitude, Tensor) and amplitude == undone == 1
-        received, powers, noisy_sizes = [], [], []
-        for at, part in enumerate(noise.split_with_sizes(sizes)):
-            tensor, size = tensors[at], sizes[at]
-            mean, own_energy = mean_and_energy(tensor, equal)
-            scale = math.sqrt(own_energy / size) if equal else 1.0
-            scale = self.scales[at] if self.scales else scale
-            if scale:  # at equal power, a constant tensor is all in its mean
-                powers.append(own_energy / size / scale**2)
-                noisy_sizes.append(size)
-            part = part.view_as(tensor) if tensor.dim() != 1 else part
-            part = part if part.dtype == tensor.dtype else part.to(tensor.dtype)
-            if unfaded:
-                received.append(torch.add(tensor, part, alpha=deviation * scale, out=part))
+        received, powers, noisy_sizes, start = [], [], [], 0
+        for at, tensor in enumerate(map(widened, tensors)):
+            sent, size = _array(tensor.detach() if tensor.requires_grad else tensor), tensor.numel()
+            if tensor.dtype == drawn.dtype:
+                arrived = noise[start : start + size].reshape(sent.shape)
             else:
-                part.mul_(deviation * scale / undone)
-                part.add_((tensor - mean if equal else tensor) * (amplitude / undone))
-                received.append(part.add_(mean) if equal else part)
+                arrived = _array(drawn[start : start + size].to(tensor.dtype).view_as(tensor))
+            start += size
+            mean, energy = mean_and_energy(sent, equal)
+            scale = self.scales[at] if self.scales else math.sqrt(energy / size) if equal else 1.0
+            if scale:  # at equal power, a constant tensor is all in its mean
+                powers.append(energy / size / scale**2)
+                noisy_sizes.append(size)
+            arrived *= deviation * scale / undone
+            if fades_alike and amplitude == undone:
+                arrived += sent
+            else:
+                arrived += (sent - mean if equal else sent) * (amplitude / undone) + mean
+            received.append(torch.from_numpy(arrived) if tensor.is_cpu else arrived)
         sent_energy = sum(power * size for power, size in zip(powers, noisy_sizes, strict=True))
-        power_gain = float((amplitude**2).mean()) if isinstance(amplitude, Tensor) else amplitude**2
+        power_gain = amplitude**2 if fades_alike else float((amplitude**2).mean())
         snrs = [power_gain * power / noise_power if noise_power else math.inf for power in powers]
         usage = self.analog_usage(count * hop.spread, 1.0 if equal else sent_energy / count)
-        return received, usage.plus(self.side_usage(2 * len(tensors) * equal))._replace(
+        usage = usage.plus(self.side_usage(2 * len(tensors))) if equal else usage
+        return received, usage._replace(
             signal=power_gain * sent_energy * hop.spread,
             noise=noise_power * sum(noisy_sizes) * hop.spread,
             levels=snr_levels(snrs, noisy_sizes),

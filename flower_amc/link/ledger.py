@@ -1,6 +1,7 @@
 """What transmissions cost, and the SNR that they achieved."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ def snr_levels(snrs: Iterable[float], sizes: Iterable[int]) -> Levels:
     levels: dict[int, float] = {}
     for snr, size in zip(snrs, sizes, strict=True):
         if snr < math.inf:  # nor NaN, which a diverging run sends
-            level = round(10 * _STEPS_A_DB * math.log10(snr)) if snr else _NO_SIGNAL
+            level = round(10 * _STEPS_A_DB * math.log10(snr)) if snr > 0 else _NO_SIGNAL
             levels[level] = levels.get(level, 0) + size
     return levels
 
@@ -40,7 +41,7 @@ class Usage(NamedTuple):
     levels: Levels | None = {}  # noqa: RUF012  (never written to); None if unknown
 
     def plus(self, other: "Usage") -> "Usage":
-        sums: Any = map(sum, zip(self[:-1], other[:-1], strict=True))
+        sums = map(operator.add, self[:-1], other[:-1])
         return Usage._make([*sums, _joined(self.levels, other.levels)])
 
     def beyond(self, booked: "Usage") -> "Usage":

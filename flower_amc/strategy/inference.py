@@ -136,7 +136,7 @@ class _OneBatch(Round):
         self.inference, self.clients = inference, [client]
         self.states: defaultdict[int, RecordDict] = defaultdict(RecordDict)
         self.stamp = {"time": "", "number": number, "sent": Counter()}
-        self.crossed: set[str] = set()
+        self.passages: list[Passage] = []
 
     def is_in(self, client: int) -> bool:
         return client in self.clients
@@ -154,9 +154,9 @@ class _OneBatch(Round):
         call = {"client": index, "round": self.number, "rounds": test.trained.rounds, "steps": 1}
         client = test.method.client(test.site, np.arange(len(test.batch.labels)), call, state)
         passage = _UnbookedPassage(self._settings, index, state, self.stamp)
+        self.passages.append(passage)
         content = answer(client, handler, unpack(passage.carried(pack(payload), "downlink")))
         content = passage.carried(content, "uplink")
-        self.crossed |= {event.hop for event in passage.events if event.usage.values}
         return {"client": index, "frames": client.frames, "relative_size": 1.0, **unpack(content)}
 
 
@@ -205,9 +205,10 @@ class Inference:
             why = "its round never takes the batch through the last stage"
         except _Reached as reached:
             (result,) = reached.args
+            crossed = {e.hop for each in round.passages for e in each.events if e.usage.values}
             if len(result) != len(batch.labels):
                 why = "it changes the number of frames"
-            elif missed := hops - round.crossed:
+            elif missed := hops - crossed:
                 why = f"its batch does not cross the {min(missed)}"
             else:
                 return result
@@ -215,5 +216,5 @@ class Inference:
             why = plugins.explain(error).rstrip(".")
         raise NotScorable(
             f"{self.trained.method.__name__} cannot be scored over the link: {why}. "
-            "Give it an `infer` of its own."
+            "Mend that, or give it an `infer` of its own."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from flower_amc.channel.arrays import held_by, record_holding, tensors_of
+from flower_amc.channel.arrays import entries_of, held_by, record_holding, tensors_of
 from flower_amc.channel.marks import LONE_TENSOR, OWN, Mark, mark
 
 Weights = Mapping[str, torch.Tensor]
@@ -146,8 +146,10 @@ def pack(payload: Mapping[str, Any], earlier: Mapping[str, Any] = {}) -> RecordD
 
 
 def unpack(content: RecordDict) -> dict[str, Any]:
-    payload: dict[str, Any] = {**content.get(_SCALARS, {}), **content.get(_MEASUREMENTS, {})}
-    for name, record in content.items():
-        if isinstance(record, ArrayRecord):
+    payload: dict[str, Any] = {}
+    for name, record in entries_of(content).items():
+        if name in (_SCALARS, _MEASUREMENTS):
+            payload |= entries_of(record)
+        elif isinstance(record, ArrayRecord):
             payload[name] = from_record(record)
     return payload

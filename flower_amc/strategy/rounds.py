@@ -8,6 +8,7 @@ from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.grid import HEARD, ChannelGrid
 from flower_amc.channel.marks import OWN
 from flower_amc.models import Blueprint
@@ -126,11 +127,11 @@ class Round:
         def messages() -> Iterator[Message]:
             while contents:
                 client, content = contents.popleft()
-                content[CALL] = ConfigRecord({**call, "client": client})
+                content[CALL] = unchecked(ConfigRecord, {**call, "client": int(client)})
                 yield Message(content, federation.nodes[client], "train", group_id=str(self.number))
 
         for message in federation.grid.stream(messages()):
-            about: Any = message.content[CALL]
+            about = entries_of(message.content[CALL])
             client = about["client"]
             (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)
             if not self._scoring:

@@ -5,7 +5,15 @@ from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
-from flower_amc.channel.arrays import Frozen, held_by, raw_array, record_holding, record_of
+from flower_amc.channel.arrays import (
+    Frozen,
+    entries_of,
+    held_by,
+    raw_array,
+    record_holding,
+    record_of,
+    unchecked,
+)
 from sim.engines.private_names import metadata_fields, metadata_from
 
 Data = Frozen | bytes  # a whole record that was never encoded, or one encoded array
@@ -13,13 +21,13 @@ Records = dict[str, tuple[type, dict[str, Any]]]
 Wire = tuple[Any, Records | None, Any]  # metadata, content, error
 
 
-def _unshared(record: Any) -> dict[str, Any]:
-    return {key: list(v) if isinstance(v, list) else v for key, v in record.items()}
+def _unshared(entries: dict[str, Any]) -> dict[str, Any]:
+    return {key: list(v) if isinstance(v, list) else v for key, v in entries.items()}
 
 
 def freeze(records: RecordDict) -> Records:
     frozen: Records = {}
-    for name, record in records.items():
+    for name, record in entries_of(records).items():
         if isinstance(record, ArrayRecord) and (held := held_by(record)):
             frozen[name] = Frozen, held
         elif isinstance(record, ArrayRecord):
@@ -29,20 +37,20 @@ def freeze(records: RecordDict) -> Records:
             )
         else:
             kind = MetricRecord if isinstance(record, MetricRecord) else ConfigRecord
-            frozen[name] = kind, _unshared(record)
+            frozen[name] = kind, _unshared(entries_of(record))
     return frozen
 
 
 def thaw(frozen: Records) -> RecordDict:
-    records = RecordDict()
+    records: dict[str, Any] = {}
     for name, (kind, items) in frozen.items():
         if kind is Frozen:
             records[name] = record_holding(items)
         elif kind is ArrayRecord:
             records[name] = record_of({key: raw_array(*parts) for key, parts in items.items()})
         else:
-            records[name] = kind(_unshared(items))
-    return records
+            records[name] = unchecked(kind, _unshared(items))
+    return unchecked(RecordDict, records)
 
 
 def to_wire(message: Message) -> Wire:
