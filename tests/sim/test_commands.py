@@ -23,6 +23,14 @@ import torch
         ("compare --set model.cut=9 --set data.frames-per-class=9", "1 to 4"),
         ("sweep --over lr=0.1,0.1", "different values"),
         ("sweep --over lr=0.1,-1", "'lr'"),
+        ("run --set link.codec=top-k", "Did you mean 'topk'"),
+        ("run --set uplink.codec=absent.py:C", "Cannot read the plug-in"),
+        ("run --set uplink.codec=json:loads", "not a subclass of flower_amc.link.Codec"),
+        ("run --set uplink.codec=flower_amc.link:Codec", "must define encode"),
+        ("run --set link.keep=0", "'uplink.keep'"),
+        ("sweep --over link.keep=0.1,10", "'uplink.keep'"),
+        ("run --set link.options.k=1", "Unknown setting 'link.options.k'"),
+        ("sweep --over model.options.depth=1,2", "Unknown setting 'model.options.depth'"),
         ("resume .", "no run folder"),
         ("report absent", "no run folder"),
         ("latency --ratio fast", "10:1"),
@@ -39,7 +47,9 @@ def test_bad_input_exits_2_with_one_message_before_anything_starts(
 
 
 def test_compare_shows_the_table_the_hops_the_remarks_and_a_picture(cli, tiny_file):
-    done = cli("compare", tiny_file, "--engine", "inline", "--out", "ç d")
+    done = cli(
+        "compare", tiny_file, "--engine", "inline", "--out", "ç d", "--set=uplink.power=paper"
+    )
     for part in (
         "ceiling",
         "analog -10 dB, paper power",

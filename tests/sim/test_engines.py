@@ -18,6 +18,7 @@ from sim.engines.host import Simulation
 from sim.engines.ray_session import RayOptions, ray_session
 
 NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
+CODED = NOISY | {"link.codec": "topk", "link.keep": 0.5, "link.error-feedback": True}
 DIES_ONCE = """import os
 from strategies.split import *
 class Dying(SplitClient):
@@ -29,15 +30,26 @@ class Dying(SplitClient):
 class M(SplitAMC):
     client = Dying
 """
+IMPATIENT = """from strategies.fedavg import *
+class M(FedeAMC):
+    def play_round(self, round):
+        round.ask_all("train", weights=self.weights)
+        for reply in round.ask_each(((c, {"weights": self.weights}) for c in range(9)), "train"):
+            for name, tensor in self.weights.items():
+                tensor.lerp_(reply["upload"][name], 0.1)
+        return next(round.ask_all("train", weights=self.weights))["losses"]
+"""
 
 
 def assert_identical(a, b):
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", ["split", "fedavg", "central"])
-def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method):
-    ours, stock = (train(method, NOISY, engine, rounds=2) for engine in ("inline", "flower"))
+@pytest.mark.parametrize(
+    ("method", "keys"), [("split", CODED), ("fedavg", CODED), ("central", NOISY)]
+)
+def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method, keys):
+    ours, stock = (train(method, keys, engine, rounds=4) for engine in ("inline", "flower"))
     assert_identical(weights(ours), weights(stock))
     assert ours.result["link"] == stock.result["link"]
 
@@ -63,10 +75,17 @@ class TestOnOneRaySession:
         with ray_session(RayOptions({"num_cpus": 2})):
             yield
 
-    @pytest.mark.parametrize("method", ["split", "fedavg", "central", "local"])
-    def test_ray_gives_the_inline_engines_bits(self, train, weights, method):
+    @pytest.mark.parametrize(
+        ("method", "keys"),
+        [
+            *((method, NOISY) for method in ("split", "fedavg", "central", "local")),
+            ("u-split", CODED | {"rounds": 5}),
+            ("aircomp", CODED | {"downlink.codec": "randk"}),
+        ],
+    )
+    def test_ray_gives_the_inline_engines_bits(self, train, weights, method, keys):
         here, there = (
-            train(method, NOISY, engine, optimizer="adam") for engine in ("inline", "ray")
+            train(method, keys, engine, optimizer="adam") for engine in ("inline", "ray")
         )
         assert_identical(weights(here), weights(there))
         assert here.result["link"] == there.result["link"]
@@ -87,6 +106,16 @@ class TestOnOneRaySession:
         file = root / "examples/own_model_and_link.py"
         keys = {"model.name": f"{file}:small_cnn", "uplink.kind": f"{file}:Rician", "model.cut": 2}
         assert_identical(*(weights(train("split", keys, engine)) for engine in ("inline", "ray")))
+
+    def test_unread_replies_and_weights_that_move_meanwhile_end_alike(
+        self, train, weights, tmp_path
+    ):
+        (tmp_path / "m.py").write_text(IMPATIENT)
+        here, there = (train(f"{tmp_path}/m.py:M", NOISY, e, clients=9) for e in ("inline", "ray"))
+        assert_identical(weights(here), weights(there))
+        assert here.result["link"] == there.result["link"]
+        model = sum(tensor.numel() for tensor in weights(here).values())
+        assert here.result["link"]["uplink"]["values"] == 3 * 3 * 9 * model
 
     def test_a_killed_worker_is_replaced_and_its_message_redone(self, train, weights, tmp_path):
         (tmp_path / "m.py").write_text(f"MARK = {str(tmp_path / 'died')!r}\n{DIES_ONCE}")

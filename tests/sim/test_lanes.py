@@ -3,9 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from flwr.app import ArrayRecord, RecordDict
 
-from flower_amc.channel.arrays import record_holding, values_of
+from flower_amc.channel.arrays import record_holding, tensors_of
 from sim.engines.lanes import Lane, MemoryLane
 from sim.engines.wire import freeze, thaw
 
@@ -31,13 +32,14 @@ def parcel(record):
 
 
 def contents(parcels):
-    return [dict(values_of(thaw(content)["record"])) for (_, content, _), _ in parcels]
+    records = [thaw(content)["record"] for (_, content, _), _ in parcels]
+    return [{name: t.numpy() for name, t in tensors_of(record).items()} for record in records]
 
 
 def any_parcel(rng):
     shapes = [rng.integers(0, 40, rng.integers(4)) for _ in range(rng.integers(1, 5))]
     arrays = [np.array(rng.uniform(0, 9, s), rng.choice(["u1", "f4", "c16"])).T for s in shapes]
-    held = {str(number): array for number, array in enumerate(arrays)}
+    held = {str(number): torch.from_numpy(array) for number, array in enumerate(arrays)}
     return parcel(record_holding(held) if rng.random() < 0.5 else ArrayRecord(arrays))
 
 
@@ -59,7 +61,7 @@ def test_whatever_crosses_arrives_and_stays_as_it_was_sent(ends):
 
 
 def test_a_broadcast_crosses_once(ends):
-    driver, record = ends[0], record_holding({"weights": np.ones(9)})
+    driver, record = ends[0], record_holding({"weights": torch.ones(9)})
     calls = [driver.stow_call([parcel(record), parcel(record)]) for _ in range(2)]
     assert [[place is not None for place in call[1].values()] for call in calls] == [
         [True],

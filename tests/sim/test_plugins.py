@@ -61,6 +61,20 @@ def test_the_example_methods_are_short_and_learn(train, root, reference):
     assert train(f"{root}/examples/{reference}", keys, rounds=80, recalibrate=True).accuracy > 85
 
 
+def test_the_examples_savings_are_booked(train, root):
+    def bits(method):
+        run = train(method, {"link.kind": "digital"}, rounds=1)
+        return [run.result["link"][hop]["bits"] for hop in ("uplink", "downlink")]
+
+    smashed, labels, (up, down) = 8 * 4 * 16 * 16, 8 * 2, bits("fedavg")
+    assert bits(f"{root}/examples/sign_majority.py:SignMajority") == [up / 32, down]
+    assert bits("split") == [32 * smashed + labels, 32 * smashed]
+    assert bits(f"{root}/examples/sparse_split.py:SparseSplit") == [
+        17 * smashed + labels,
+        16 * smashed,
+    ]
+
+
 def test_the_sparse_example_that_keeps_everything_is_split(train, weights, root):
     sparse = train(f"{root}/examples/sparse_split.py:SparseSplit", {"strategy.keep": 1})
     torch.testing.assert_close(weights(sparse), weights(train()))

@@ -1,7 +1,6 @@
 import errno
 import os
 import random
-import shutil
 import signal
 import subprocess
 import time
@@ -58,6 +57,14 @@ def test_a_run_stopped_by_a_full_disk_ends_as_if_never_stopped(train, stopped, m
     path = stopped(method)
     assert load(path / formats.CHECKPOINT)["state"]["position"]["round"] == 3
     assert_same_run(sim.resume(path, engine="inline", progress=False), train(method, HARD))
+
+
+@pytest.mark.parametrize("method", ["split", "fedavg", "splitfed-v2", "aircomp"])
+def test_codecs_errors_are_in_the_checkpoint(train, weights, stopped, method):
+    coded = HARD | {"link.codec": "topk", "link.keep": 0.5, "link.error-feedback": True}
+    resumed = sim.resume(stopped(method, coded), engine="inline", progress=False)
+    assert_same_run(resumed, train(method, coded))
+    assert resumed.history != train(method, coded | {"link.error-feedback": False}).history
 
 
 def test_a_plugin_that_does_not_give_its_state_is_refused(stopped, tmp_path):
@@ -119,20 +126,3 @@ def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
     written = [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")]
     sim.resume(tmp_path / "s", progress=False)
     assert [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")] == written
-
-
-def test_stored_folders_of_format_1_still_report_classify_and_resume(cli, root, tmp_path):
-    import numpy as np
-
-    shutil.copytree(root / "tests/format-1", tmp_path / "old")
-    finished = sim.open_run(tmp_path / "old/finished")
-    assert cli("report", finished.path).exit_code == 0
-    rng = np.random.default_rng(0)
-    (rng.choice([-1, 1], 1280) + 0.2 * rng.normal(size=2560).view(complex)).astype("c8").tofile(
-        "a.cf32"
-    )
-    assert "Verdict: BPSK" in cli("classify", finished.path, "a.cf32").stdout
-    resumed = sim.resume(tmp_path / "old/stopped", engine="inline", progress=False)
-    assert resumed.result["link"]["uplink"]["values"] == finished.result["link"]["uplink"]["values"]
-    assert resumed.history[0] == finished.history[0]
-    assert resumed.history[-1]["loss"] == pytest.approx(finished.history[-1]["loss"], rel=0.01)

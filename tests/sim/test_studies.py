@@ -101,9 +101,7 @@ def test_latency_payloads_agree_with_a_runs_ledger(cli, train, tiny_file):
     )["rows"]
     training = {row["scheme"]: row for row in rows if row["phase"] == "training"}
     for scheme, method in (("split, cut 1", "split"), ("fedavg", "fedavg"), ("central", "central")):
-        link = train(
-            method, {"link.kind": "digital", "link.snr-db": 10, "link.side-bits": 1}
-        ).result["link"]
+        link = train(method, {"link.kind": "digital", "link.snr-db": 10}).result["link"]
         assert [training[scheme][f"{hop}_values"] for hop in ("uplink", "downlink")] == [
             link[hop]["values"] for hop in ("uplink", "downlink")
         ]

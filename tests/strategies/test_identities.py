@@ -110,6 +110,13 @@ def test_our_average_is_flowers_and_averages_batchnorm_statistics():
     )
 
 
+def test_integers_are_averaged_and_a_table_that_all_share_is_kept():
+    average = Average()
+    for vote in (1, 1, -1):
+        average.add({"vote": torch.tensor([vote]), "table": torch.arange(9)}, 7)
+    assert_same(average.result(), {"vote": torch.tensor([1 / 3]), "table": torch.arange(9)})
+
+
 @pytest.mark.parametrize(
     ("method", "keys"),
     [

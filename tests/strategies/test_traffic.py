@@ -47,7 +47,7 @@ def test_each_method_sends_what_it_should_at_the_snr_that_is_set(train, weights,
     assert values(run) == [2 * count for count in a_round]
     for hop, snr_db in zip(run.result["link"].values(), (30, 35, 40), strict=True):
         if hop["values"] and method != "aircomp":
-            assert hop["snr_db"] == pytest.approx(snr_db, abs=0.4)
+            assert [hop["snr_db"], hop["median_snr_db"]] == pytest.approx([snr_db] * 2, abs=0.4)
 
 
 @pytest.mark.parametrize("hop", ["uplink", "downlink", "relay"])
@@ -55,6 +55,33 @@ def test_noise_on_any_one_hop_reaches_the_weights(train, weights, hop):
     clean = weights(train(changes={"link.kind": "ideal"}))
     noisy = weights(train(changes={"link.kind": "ideal", f"{hop}.kind": "analog"}))
     assert not torch.equal(clean["0.0.weight"], noisy["0.0.weight"])
+
+
+@pytest.mark.parametrize("method", [name for name in BUILT_IN if name != "aircomp"])
+def test_bits_are_32_a_value_and_2_a_label_in_the_result_and_the_history(train, method):
+    run = train(method, {"link.kind": "digital"}, rounds=2, local_steps=1)
+    labels = {"split": 16, "central": 42}.get(method, 32 * ("split" in method != "u-split"))
+    bits = [
+        32 * count + 2 * extra for count, extra in zip(values(run), (labels, 0, 0), strict=True)
+    ]
+    assert [hop["bits"] for hop in run.result["link"].values()] == bits
+    assert [run.history[-1][f"{hop}_bits"] for hop in run.result["link"]] == bits
+
+
+def test_a_long_rounds_losses_are_no_traffic(train):
+    assert values(train("local", rounds=1, local_steps=40)) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("method", "stages"), [("split", "01234"), ("parallel-split", "1234"), ("local", "")]
+)
+def test_delivery_is_one_exact_broadcast_at_the_farthest_clients_rate(
+    train, weights, method, stages
+):
+    run = train(method, {"downlink.client-distances-m": "100,1000", "downlink.bits": 4}, rounds=1)
+    bits = 32 * sum(tensor.numel() for name, tensor in weights(run).items() if name[0] in stages)
+    assert run.result["delivery"]["bits"] == bits
+    assert run.result["delivery"]["seconds"] == pytest.approx(bits / (1e7 * math.log2(101)))
 
 
 def test_u_split_sends_no_labels(train):
