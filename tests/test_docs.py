@@ -1,5 +1,6 @@
 """The manual's commands and snippets run, on tiny settings."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import pytest
 import sigmf
 from click.testing import CliRunner
 
+from flower_amc import link, strategy
 from flower_amc.settings import sources
 from sim.cli import simulation
 from sim.runs import launch
@@ -92,3 +94,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+@pytest.mark.parametrize(
+    "title", ["Link", "Codec", "Method", "Round", "Client", "Segment", "Learner", "Payloads"]
+)
+def test_the_hooks_page_has_the_real_signatures(title):
+    owners = vars(strategy) | {"Link": link.AnalogLink, "Codec": link.Codec, "Payloads": strategy}
+    section = (ROOT / "docs/hooks.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
+    listed = re.findall(r"^\| `(\w+)\((.*)\)` \|", section, re.M)
+    assert len(listed) >= 3
+    for name, arguments in listed:
+        written = re.findall(r"(?:^|, )\**(\w+)", arguments)
+        real = inspect.signature(getattr(owners[title], name)).parameters
+        assert written == [each for each in real if each != "self"], name

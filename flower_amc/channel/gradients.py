@@ -27,8 +27,9 @@ def answers(name: str) -> str | None:
 
 
 def take_note(state: RecordDict, sent: torch.Tensor, of: Transmission, link: Link) -> None:
-    key, has_codec = f"{_NOTE}{of.hop_name}.{of.name}", of.hop.codec != "none"
-    wanted = not of.hop.straight_through and not of.in_blocks and sent.is_floating_point()
+    key, hop = f"{_NOTE}{of.hop_name}.{of.name}", of.hop
+    has_codec = hop.gradient == "codec" and hop.codec != "none"
+    wanted = hop.gradient != "straight" and not of.in_blocks and sent.is_floating_point()
     if not (wanted and (has_codec or link.gain != 1 or type(link) not in KINDS.values())):
         state.pop(key, None)
         return

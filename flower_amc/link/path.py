@@ -101,8 +101,8 @@ def back_through(
 ) -> Tensor:
     """From the gradient at a tensor as it arrived to that at the tensor as it was sent (eq. 9).
 
-    It is the derivative of the codec, which needs `sent`, and of the fade as drawn. Noise and
-    rounding pass it straight through.
+    It is the derivative of the fade as drawn and, given `sent`, of the codec. Noise and rounding
+    pass it straight through.
     """
     link = transmission.open_link()
     link.gain = gain

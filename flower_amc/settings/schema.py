@@ -46,8 +46,8 @@ class Hop(Section):
     error_feedback: bool = setting(
         False, "add what the codec and the rounding lost to the next transmission"
     )
-    straight_through: bool = setting(
-        False, "a gradient ignores the fade and the codec that its batch went through"
+    gradient: Literal["channel", "codec", "straight"] = setting(
+        "channel", "a batch's gradient passes back through the fade, the codec too, or neither"
     )
     side_bits: int | None = setting(
         None, "bits a scale factor (32 if unset), and the least for an integer", ge=1, le=64

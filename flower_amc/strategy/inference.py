@@ -168,7 +168,7 @@ class Inference:
 
     def __init__(self, trained: Trained, model: nn.Sequential, blueprint: Blueprint) -> None:
         # No gradient comes back, and a batch owes nothing to the one before.
-        alone = {"error_feedback": False, "straight_through": True}
+        alone = {"error_feedback": False, "gradient": "straight"}
         hops = {name: hop.model_copy(update=alone) for name, hop in blueprint.settings.hops.items()}
         self.blueprint = replace(blueprint, settings=blueprint.settings.model_copy(update=hops))
         self.trained, self.model = trained, copy.deepcopy(model)

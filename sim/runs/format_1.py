@@ -11,7 +11,7 @@ from flower_amc.settings import HOPS, Settings
 from flower_amc.settings.sources import build
 
 # Format 1 hashed the settings that differed from its defaults. These have changed since.
-_DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.straight-through": True}
+_DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.gradient": "straight"}
 
 
 def settings(stored: Mapping[str, Any]) -> Settings:

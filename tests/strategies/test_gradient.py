@@ -90,7 +90,7 @@ def test_the_gradient_is_that_of_the_fade_and_the_codec_as_drawn(
     train, weights, plugins, power, equalise, codec
 ):
     uplink = {"kind": f"{plugins}:Logged", "power": power, "equalise": equalise}
-    uplink |= {"gain-floor": 0.9, "codec": codec, "keep": 0.25}
+    uplink |= {"gain-floor": 0.9, "codec": codec, "keep": 0.25, "gradient": "codec"}
     run = train("split", BASE | {"uplink": uplink})
     gains = iter(list(gains_of(plugins))[::2])  # the labels draw the others
 
@@ -120,7 +120,7 @@ def test_u_splits_gradient_passes_back_through_both_hops(train, weights, plugins
     assert_close(weights(run), plain_loop(run.settings, {1: gradient_inverted, 3: torch.neg}))
 
 
-def test_rounding_and_signs_pass_it_straight_through(train, weights):
+def test_rounding_and_codecs_pass_it_straight_through(train, weights):
     def straight(change):
         return lambda x: change(x).detach() + (x - x.detach())
 
@@ -130,14 +130,18 @@ def test_rounding_and_signs_pass_it_straight_through(train, weights):
     def rounded(x):
         return (x / (x.max() / 3)).round() * (x.max() / 3)  # a ReLU's least is 0
 
-    for keys, change in (({"codec": "sign"}, signs), ({"kind": "digital", "bits": 2}, rounded)):
+    for keys, change in (
+        ({"codec": "sign", "gradient": "codec"}, signs),
+        ({"kind": "digital", "bits": 2}, rounded),
+        ({"codec": "topk", "keep": 0.25}, largest),
+    ):
         run = train("split", BASE | {"uplink": keys})
         assert_close(weights(run), plain_loop(run.settings, {1: straight(change)}))
 
 
 def test_straight_through_ignores_the_fade(train, weights, plugins):
     run = train(
-        "split", BASE | {"uplink.kind": f"{plugins}:Inverting", "link.straight-through": True}
+        "split", BASE | {"uplink.kind": f"{plugins}:Inverting", "link.gradient": "straight"}
     )
     assert_close(weights(run), plain_loop(run.settings, {1: lambda x: x - 2 * x.detach()}))
 
