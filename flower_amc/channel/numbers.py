@@ -1,5 +1,6 @@
 """Plain numbers and text: a few are the protocol's chatter, and more are a payload."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ FREE_NUMBERS = 32  # a message
 _BYTES_A_NUMBER = 4
 
 
-def numbers_to_book(content: RecordDict, local_steps: int) -> dict[str, torch.Tensor]:
-    """All of a message's plain values as tensors, if they are too many to cross for free."""
+def numbers_to_book(content: RecordDict, local_steps: int) -> tuple[dict[str, torch.Tensor], int]:
+    """A message's plain values as tensors, and their count, if they are too many to be free."""
     marks, lists, size = marks_of(content), {}, 0.0
     for name, record in entries_of(content).items():
         if isinstance(record, ArrayRecord) or name.startswith(OWN):
@@ -30,7 +31,9 @@ def numbers_to_book(content: RecordDict, local_steps: int) -> dict[str, torch.Te
             else:
                 size += len(items)
             lists[f"{name}.{key}"] = items
-    return {k: _as_tensor(v) for k, v in lists.items() if v} if size > FREE_NUMBERS else {}
+    if size <= FREE_NUMBERS:
+        return {}, 0
+    return {name: _as_tensor(items) for name, items in lists.items() if items}, math.ceil(size)
 
 
 def _as_tensor(items: Any) -> torch.Tensor:

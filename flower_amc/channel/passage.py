@@ -20,8 +20,6 @@ from flower_amc.link import Event, Transmission, send
 from flower_amc.link.coding import fed_back, without_noise
 from flower_amc.settings import Settings
 
-_OTHER_WAY = {"uplink": "downlink", "downlink": "uplink"}
-
 
 def with_marks(transmission: Transmission, record: ArrayRecord, kinds: Any) -> Transmission:
     blocks = Mark.BLOCKS in kinds
@@ -46,8 +44,12 @@ class Passage:
             if hop := self.hop_for(kinds, direction):
                 transmission = with_marks(self.transmission(hop, name), record, kinds)
                 arrived[name] = self._crossed(record, transmission, kinds)
-        if numbers := numbers_to_book(content, self.settings.local_steps or 1):
-            self.events.append(send(numbers, self.transmission(direction, f"{OWN}numbers"))[1])
+        numbers, count = numbers_to_book(content, self.settings.local_steps or 1)
+        if numbers:
+            event = send(numbers, self.transmission(direction, f"{OWN}numbers"))[1]
+            self.events.append(event._replace(usage=event.usage._replace(values=count)))
+        if direction == "uplink":
+            gradients.end_message(self.state)
         return unchecked(RecordDict, arrived)
 
     def hop_for(self, kinds: Any, direction: str) -> str | None:
@@ -68,10 +70,10 @@ class Passage:
 
     def _crossed(self, record: ArrayRecord, transmission: Transmission, kinds: Any) -> ArrayRecord:
         tensors, hop = tensors_of(record), transmission.hop_name
-        lone, answered = tensors.keys() == {LONE_TENSOR}, gradients.answers(transmission.name)
-        if lone and answered is not None and hop in _OTHER_WAY:
-            way_there = self.state, self.settings, _OTHER_WAY[hop], answered
-            tensors = {LONE_TENSOR: gradients.through_link(tensors[LONE_TENSOR], *way_there)}
+        is_gradient = gradients.answers(transmission.name) is not None
+        if is_gradient and hop != "relay" and tensors.keys() == {LONE_TENSOR}:
+            lone = gradients.before_sending(tensors[LONE_TENSOR], self.state, transmission)
+            tensors = {LONE_TENSOR: lone}
         # The server feeds back a broadcast's error, and rows in blocks are sent but once.
         once = transmission.shared_key or transmission.in_blocks
         if transmission.hop.error_feedback and not once:
@@ -85,6 +87,6 @@ class Passage:
         link = transmission.open_link()
         received, event = send(tensors, transmission, link)
         self.events.append(event)
-        if lone and answered is None and hop in _OTHER_WAY:
-            gradients.take_note(self.state, tensors[LONE_TENSOR], transmission, link)
+        if not is_gradient and hop != "relay":
+            gradients.take_note(self.state, tensors, transmission, link)
         return record_like(record, received)

@@ -16,8 +16,8 @@ class Link:
     """One client's hop, for one transmission. Subclass it, or one of its subclasses."""
 
     Options: type[Section] = Section  # its keys under `link.options.`
-    # The fade as drawn. Where each frame has its own, a tensor that broadcasts over the batch.
-    gain: Any = 1.0
+    _gain: Any = 1.0
+    gain_was_used = False  # if not, the gradient must not see it either
 
     def __init__(self, hop: Hop, client: int = 0) -> None:
         self.hop, self.client = hop, client
@@ -28,6 +28,16 @@ class Link:
     @cached_property
     def options(self) -> Any:
         return self.Options.picked(self.hop.options)
+
+    @property
+    def gain(self) -> Any:
+        """The fade as drawn. If each frame has its own, a tensor that broadcasts over the batch."""
+        self.gain_was_used = True
+        return self._gain
+
+    @gain.setter
+    def gain(self, drawn: Any) -> None:
+        self._gain = drawn
 
     def draw_gain(self, rng: np.random.Generator) -> float:
         """The fading gain h of one transmission."""
@@ -40,7 +50,7 @@ class Link:
 
     def backward(self, gradient: Tensor) -> Tensor:
         """From the gradient at what arrived to that at what was sent: the linear part alone."""
-        return gradient
+        return gradient * self.gain
 
     def rounded(self, tensors: list[Tensor]) -> list[Tensor]:
         """What the sender knows to be left of them, before any noise."""
@@ -66,7 +76,7 @@ class Link:
 
 
 class IdealLink(Link):
-    """No noise. Floats take their analog airtime; at an infinite SNR, bits take none."""
+    """No noise. Values take their analog airtime; at an infinite SNR, other bits take none."""
 
     def digital_usage(self, bits: float) -> Usage:
         return Usage(bits=bits)

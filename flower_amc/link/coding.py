@@ -84,10 +84,13 @@ class Coded:
         if self.codec is None:
             return list(arrived)
         decoder, values = self.codec(self.hop), iter(arrived)
-        return [
-            decoder.decode(code._replace(values=next(values)) if _has_values(code) else code, shape)
-            for code, shape in self.codes
-        ]
+        tensors = []
+        for code, shape in self.codes:
+            code = code._replace(values=next(values)) if _has_values(code) else code
+            tensors.append(decoder.decode(code, shape))
+            if not isinstance(tensors[-1], Tensor) or tensors[-1].numel() != shape.numel():
+                raise RunError(f"{self.codec.__name__}: decode must return {tuple(shape)} values.")
+        return tensors
 
 
 def _has_values(code: Code) -> bool:

@@ -9,8 +9,10 @@ from flower_amc.link.analog import widened
 from flower_amc.link.base import Link
 from flower_amc.link.bits import float_bits
 from flower_amc.link.ledger import Usage, snr_levels
+from flower_amc.randomness import generator
 
 _MOST_ATTEMPTS = 100_000
+_DRAWS_TO_BE_STEADY = 200
 
 
 def quantise(tensor: Tensor, bits: int) -> Tensor:
@@ -45,6 +47,9 @@ class DigitalLink(Link):
         signal = self.snr * count * sum(gains)
         return Usage(count, signal=signal, noise=count * len(gains), levels=levels)
 
+    def backward(self, gradient: Tensor) -> Tensor:
+        return gradient
+
     def rounded(self, tensors: list[Tensor]) -> list[Tensor]:
         bits = self.hop.bits
         return tensors if bits == 32 else [quantise(tensor, bits) for tensor in tensors]
@@ -56,3 +61,15 @@ class DigitalLink(Link):
         else:
             bits = count * self.hop.bits + 2 * len(tensors) * self.hop.scale_bits
         return self.rounded(tensors), self.with_outages(bits, rng).plus(self.seen_by(count))
+
+
+def digital_twin(link: Link) -> DigitalLink:
+    """Bits over the same channel. A gain that never varies is a lower SNR, not an outage."""
+    twin = DigitalLink(link.hop, link.client)
+    vars(twin).update(snr=link.snr, draw_gain=link.draw_gain)
+    if type(link).draw_gain is not Link.draw_gain:
+        rng = generator("steady")
+        gain = link.draw_gain(rng)
+        if gain and all(link.draw_gain(rng) == gain for _ in range(_DRAWS_TO_BE_STEADY)):
+            vars(twin).update(snr=link.snr * abs(gain), draw_gain=lambda rng: 1.0)
+    return twin

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flower_amc.errors import RunError
 from flower_amc.link.base import IdealLink, Link
 from flower_amc.link.bits import integer_bits, range_bits
 from flower_amc.link.coding import Coded, Tensors, like, real_floats
-from flower_amc.link.digital import DigitalLink
+from flower_amc.link.digital import DigitalLink, digital_twin
 from flower_amc.link.kinds import KINDS
 from flower_amc.link.ledger import Event, Usage
 from flower_amc.link.transmission import Transmission
@@ -80,20 +81,32 @@ def _carry(
 ) -> tuple[list[Tensor], Usage]:
     if type(link) in KINDS.values():
         return link.carry(values, rng)
+    own_draw, drawn = link.draw_gain, [lambda rng: link.gain]
+    if not isinstance(link, DigitalLink):  # a `carry` that draws its fade gets the one on record
+        vars(link)["draw_gain"] = lambda rng: (drawn.pop() if drawn else own_draw)(rng)
     # A plug-in might write to what it is given, or to the same buffer next time.
     arrived, usage = link.carry([tensor.clone() for tensor in values], rng)
+    drawn.clear()
+    count = sum(map(torch.numel, values))
+    if 0 < usage.values < count:
+        raise RunError(
+            f"{type(link).__name__}.carry books {usage.values:g} of the {count} values in its "
+            "shaped tensors. Count them with numel(), and compress in a codec."
+        )
     pairs = zip(values, arrived, strict=True)
-    return [like(sent, torch.as_tensor(tensor)).clone() for sent, tensor in pairs], usage
+    copies = [like(sent, torch.as_tensor(tensor)).clone() for sent, tensor in pairs]
+    return copies, usage._replace(values=usage.values or count)
 
 
 def _intact(link: Link, count: int, bits: int, rng: np.random.Generator) -> Usage:
     """The cost of integers and positions, which are digital on any hop."""
     if isinstance(link, IdealLink):
-        return link.digital_usage(bits)._replace(values=count)
-    if not isinstance(link, DigitalLink):
-        link = DigitalLink(link.hop, link.client)
-        link.gain = link.draw_gain(rng)
-    return link.with_outages(bits, rng).plus(link.seen_by(count))
+        return link.analog_usage(count)._replace(bits=bits)
+    if isinstance(link, DigitalLink):
+        return link.with_outages(bits, rng).plus(link.seen_by(count))
+    twin = digital_twin(link)
+    twin.gain = twin.draw_gain(rng)
+    return twin.with_outages(bits, rng)._replace(values=count)  # they saw none of the noise
 
 
 def back_through(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from flower_amc.link.base import IdealLink, Link
-from flower_amc.link.digital import DigitalLink
+from flower_amc.link.digital import DigitalLink, digital_twin
 from flower_amc.link.kinds import open_link
 from flower_amc.settings import Hop, Settings
 
@@ -40,6 +40,4 @@ class Transmission(NamedTuple):
         link = open_link(self.hop, self.client)
         if not self.digital or isinstance(link, DigitalLink | IdealLink):
             return link
-        digital = DigitalLink(self.hop, self.client)
-        vars(digital).update(snr=link.snr, draw_gain=link.draw_gain)  # the same channel
-        return digital
+        return digital_twin(link)

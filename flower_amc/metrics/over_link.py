@@ -8,12 +8,14 @@ import torch
 
 from flower_amc.link import AnalogLink, DigitalLink
 from flower_amc.link.base import IdealLink
-from flower_amc.link.kinds import link_class
+from flower_amc.link.kinds import KINDS, link_class
 from flower_amc.settings import Hop
 from flower_amc.strategy.inference import Batch, Inference
 
 STANDARD_ERROR = 0.004  # under half a point, with room for the error of its own estimate
 _LEAST_DEGREES_OF_FREEDOM = 30  # of that estimate
+_LEAST_FADES = 300  # so that a rare deep one is not missed
+_OUR_CARRIES = {kind.carry for kind in KINDS.values()}
 
 
 def guesses(logits: torch.Tensor) -> torch.Tensor:
@@ -39,11 +41,16 @@ class OverLink:
         self.settings = inference.blueprint.settings
         self.batches = math.ceil(frames / self.settings.batch_size)
         self.variance_allowed = (STANDARD_ERROR * frames) ** 2 / share
-        self.least_repeats = 1 + math.ceil(_LEAST_DEGREES_OF_FREEDOM * share / self.batches)
+        self.hops = [self.settings.hops[name] for name in inference.hops]
+        # A `carry` of its own may fade a whole batch at once.
+        own_carry = any(link_class(hop).carry not in _OUR_CARRIES for hop in self.hops)
+        needed = _LEAST_FADES / (self.batches if own_carry else frames)
+        needed = max(needed, _LEAST_DEGREES_OF_FREEDOM / self.batches)
+        self.least_repeats = 1 + math.ceil(needed * share)
         self.counts: list[list[int]] = [[] for _ in range(self.batches)]
 
     def right(self, batches: Callable[[], Iterable[Batch]]) -> float:
-        fades = any(_may_fade(self.settings.hops[hop]) for hop in self.inference.hops)
+        fades = any(map(_may_fade, self.hops))
         repeats = self.least_repeats if fades else 1
         while True:
             self._send(batches(), repeats)

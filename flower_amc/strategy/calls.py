@@ -5,7 +5,6 @@ from typing import Any
 
 from flwr.app import RecordDict
 
-from flower_amc.channel.gradients import answers
 from flower_amc.errors import RunError, nearest
 from flower_amc.strategy.client import Client
 from flower_amc.strategy.payloads import pack
@@ -22,5 +21,4 @@ def answer(client: Client, name: str, payload: Mapping[str, Any]) -> RecordDict:
         raise RunError(
             f"{kind.__name__} has no @handler '{name}'.{nearest(name, handlers_of(kind))}"
         )
-    client.got_gradient = any(answers(key) is not None for key in payload)
     return pack(getattr(client, name)(**payload) or {})

@@ -10,8 +10,9 @@ import torch
 from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.caches import resident
-from flower_amc.channel.gradients import through_link
+from flower_amc.channel.gradients import at_segment, expect_gradient
 from flower_amc.data.frames import Dataset, as_tensor, render
+from flower_amc.errors import RunError
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seed_torch
 from flower_amc.strategy.learner import Learner
@@ -19,6 +20,10 @@ from flower_amc.strategy.payloads import Received, Weights, from_record, scoring
 from flower_amc.strategy.rounds import progress_at
 
 F = TypeVar("F", bound=Callable[..., Mapping[str, Any] | None])
+
+
+class MissingInScoring(RunError):
+    """What a client would send depends on its Context."""
 
 
 def handler(function: F) -> F:
@@ -56,8 +61,6 @@ class Site:
 class Client:
     """One client, for one message. Only what it passes to `keep` lasts until the next."""
 
-    got_gradient = False  # this message holds one by name, which has passed back through the link
-
     def __init__(
         self, site: Site, rows: np.ndarray, call: Mapping[str, Any], state: RecordDict
     ) -> None:
@@ -65,6 +68,7 @@ class Client:
         self.index: int = call["client"]
         self.round: int = call["round"]
         self.steps: int = call["steps"]
+        self.scoring: bool = call.get("scoring", False)  # its batch is held-out frames
         self.frames = len(rows)
         self.relative_size = self.frames / site.mean_frames
         self._site, self._rows, self._rounds, self._state = site, rows, call["rounds"], state
@@ -91,6 +95,11 @@ class Client:
             self._state[name] = to_record(value)
 
     def recall(self, name: str) -> Any:
+        if self.scoring and name not in self._state:
+            raise MissingInScoring(f"its client recalls '{name}', which scoring does not have")
+        return self._kept(name)
+
+    def _kept(self, name: str) -> Any:
         record = self._state.get(name)
         return from_record(record) if isinstance(record, ArrayRecord) else None
 
@@ -136,7 +145,7 @@ class Segment:
             self.client.keep(self.name, weights)
 
     def weights(self) -> Weights:
-        held = self.client.recall(self.name)
+        held = self.client._kept(self.name)
         return self.client.initial_weights(self.stages) if held is None else held
 
     def release(self) -> Weights:
@@ -150,7 +159,7 @@ class Segment:
 
     def load(self) -> Learner:
         self.learner.graph_of = None
-        self.learner.load(self.weights(), self.client.recall(f"{self.name}.optimizer"))
+        self.learner.load(self.weights(), self.client._kept(f"{self.name}.optimizer"))
         return self.learner
 
     def save(self) -> None:
@@ -159,6 +168,10 @@ class Segment:
 
     def forward(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The outputs for this step's batch, and its labels."""
+        expect_gradient(self.client._state, step)
+        return self._forward(step)
+
+    def _forward(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         learner = self.load()
         inputs, labels = self.client.batch(step)
         outputs = learner.forward(inputs)
@@ -168,10 +181,8 @@ class Segment:
     def backward(self, step: int, gradient: torch.Tensor) -> None:
         """Finish the step, given the gradient at the outputs."""
         if self.learner.graph_of != (self.client.index, self.client.round, step):
-            self.forward(step)  # the resident learner has served someone else since
+            self._forward(step)  # the resident learner has served someone else since
         self.learner.graph_of, client = None, self.client
-        if not client.got_gradient:
-            gradient = through_link(gradient, client._state, client.settings, "uplink")
-        self.learner.backward(gradient)
+        self.learner.backward(at_segment(gradient, client._state, client.settings, step))
         self.learner.step(self.client.progress(step))
         self.save()

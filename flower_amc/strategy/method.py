@@ -2,9 +2,11 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from flwr.app import Message
 from flwr.serverapp.strategy import Strategy
 
@@ -12,7 +14,7 @@ from flower_amc.models import Blueprint
 from flower_amc.settings import Section, Settings
 from flower_amc.strategy.client import Client
 from flower_amc.strategy.learner import Learner
-from flower_amc.strategy.payloads import Weights
+from flower_amc.strategy.payloads import Weights, peek
 from flower_amc.strategy.rounds import Round
 
 
@@ -22,6 +24,15 @@ def undeclared_state(classes: list[type]) -> str | None:
         if "remembers" not in vars(each):
             return f"{each.__name__} does not give its state: it declares no `remembers`"
     return None
+
+
+def _is_data(value: Any) -> bool:
+    """As opposed to learners, settings and the like, which `__init__` makes again."""
+    if isinstance(value, Mapping):
+        return _is_data(list(peek(value).items()))
+    if isinstance(value, list | tuple | set):
+        return all(map(_is_data, value))
+    return isinstance(value, torch.Tensor | np.ndarray | np.generic | str | int | float | None)
 
 
 class Method(Strategy):
@@ -111,8 +122,10 @@ class Method(Strategy):
     def inference_state(self) -> dict[str, Any]:
         """What `infer` may need of the run, beside the model."""
         unused = {name for base in self._lineage() for name in vars(base).get("training_only", ())}
-        remembered = self._remembered().items() if self.crossings() else ()
-        return {k: v for k, v in remembered if k not in unused and not isinstance(v, Learner)}
+        held = vars(self) if self.why_not_resumable() else self._remembered()
+        return {
+            k: v for k, v in held.items() if self.crossings() and k not in unused and _is_data(v)
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

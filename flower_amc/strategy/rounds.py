@@ -61,7 +61,7 @@ class Federation:
 class Round:
     def __init__(self, federation: Federation, number: int, steps: int, scoring: bool = False):
         self.number, self.steps = number, steps
-        self.federation, self._scoring = federation, scoring
+        self.federation, self.scoring = federation, scoring
         self._settings = federation.blueprint.settings
 
     def progress(self, step: int = 0) -> float:
@@ -134,7 +134,7 @@ class Round:
             about = entries_of(message.content[CALL])
             client = about["client"]
             (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)
-            if not self._scoring:
+            if not self.scoring:
                 federation.trained.add(client)
             heard: Any = message.content.get(HEARD, {})
             known = {key: about[key] for key in ("client", "frames", "relative_size")}

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.names import natural_order, spelling_free
 from flower_amc.errors import InputError
-from flower_amc.link import DigitalLink, Usage
+from flower_amc.link import DigitalLink, Transmission, Usage, send
 from flower_amc.link.base import IdealLink
 from flower_amc.link.kinds import farthest_client
 from flower_amc.machine import require_memory
@@ -65,6 +66,28 @@ def _joint_blueprint(settings: Settings, holdings: Sequence[Holding]) -> Bluepri
     return Blueprint(settings, tuple(natural_order(names.values())), lengths[0])
 
 
+def _try_plugin_hops(blueprint: Blueprint) -> None:
+    """Refuse a link or a codec that can carry neither inputs, nor smashed data, nor weights."""
+    settings = blueprint.settings
+    for name, hop in settings.hops.items():
+        named = [each for each in (hop.kind, hop.codec) if plugins.is_reference(each)]
+        if not named:
+            continue
+        lower = Learner(blueprint, slice(settings.model.cut))
+        inputs = torch.rand(2, *blueprint.input_shape, generator=torch.Generator())
+        for payload in ({"x": inputs}, lower.weights(), {"x": lower.forward(inputs)}):
+            trial = Transmission(settings, name, 0, batch="x" in payload, own_key="trial")
+            try:
+                send({key: tensor.cpu().contiguous() for key, tensor in payload.items()}, trial)
+                break
+            except Exception as error:
+                fault = plugins.explain(error)
+        else:
+            raise InputError(
+                f"The {name} cannot send torch tensors by {' and '.join(named)}: {fault}"
+            )
+
+
 def prepare(
     settings: Settings, dataset: Dataset | None = None, holdings: Sequence[Holding] = ()
 ) -> Job:
@@ -81,6 +104,7 @@ def prepare(
     try:
         with seeded_globals(settings.seed, "server", 0):
             method = find_method(settings.method)(blueprint)
+            _try_plugin_hops(blueprint)
         held = method.held_bytes(frames * math.prod(blueprint.input_shape) * 4)
     except Exception as error:
         raise InputError(plugins.explain(error)) from error

@@ -153,6 +153,25 @@ def test_signs_wait_out_outages_as_floats_do():
         assert signs.seconds == pytest.approx(floats.seconds)
 
 
+def test_integers_meet_a_plugins_fades_and_leave_the_analog_snr_alone():
+    class Halved(links.AnalogLink):
+        def draw_gain(self, rng):
+            return 0.5
+
+    class Coin(links.AnalogLink):
+        def draw_gain(self, rng):
+            return rng.choice([0.1, 1.9])
+
+    def usage(kind, key=0):
+        return links.send({"x": TENSOR[:1000] > 3}, over(key), kind(Hop(snr_db=0)))[1].usage
+
+    assert usage(Halved).seconds == pytest.approx(1000 / (1e7 * math.log2(1.5)))
+    assert np.mean([usage(Coin, key).retransmissions for key in range(400)]) == pytest.approx(
+        1, abs=0.2
+    )
+    assert usage(Coin).median_snr_db is None
+
+
 def test_a_link_that_writes_to_its_input_and_reuses_its_buffer_changes_nothing_else():
     class Reusing(Link):
         buffer = torch.zeros(3)

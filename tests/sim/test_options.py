@@ -53,3 +53,23 @@ def test_evaluate_varies_an_option_or_leaves_the_plugin(cli, train, own):
         cli("evaluate", run.path, "--set=uplink.kind=ideal", "--set=uplink.options.k=1").exit_code
         == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "source", "message"),
+    [
+        ("codec", "(Codec):\n encode = lambda s: 0\n decode = print", "TypeError"),
+        ("codec", "(Codec):\n encode = lambda s, x, r: Code(x)\n decode = print", "decode must"),
+        ("kind", "(Link):\n carry = lambda s, a, r: 1 + a[0].size", "line 3: TypeError"),
+        ("kind", "(Link):\n carry = lambda s, a, r: (a, s.analog_usage(len(a[0])))", "numel"),
+    ],
+)
+def test_a_plugin_that_can_send_nothing_exits_2_before_anything_starts(
+    cli, tiny_file, tmp_path, monkeypatch, key, source, message
+):
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray was started"))
+    (tmp_path / "p.py").write_text(f"from flower_amc.link import *\nclass P{source}")
+    done = cli("run", tiny_file, "--set", f"uplink.{key}=p.py:P")
+    assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
+    assert message in done.stderr
+    assert not (tmp_path / "runs").exists()

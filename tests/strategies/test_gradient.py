@@ -8,14 +8,12 @@ from flower_amc.errors import RunError
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.randomness import generator
 
-PLUGINS = """from flower_amc.link import AnalogLink
+PLUGINS = """from flower_amc.link import AnalogLink, Link
 from flower_amc.strategy import handler
 from strategies.split import *
-class Logged(AnalogLink):
+class Wild(AnalogLink):
     def draw_gain(self, rng):
-        gain = rng.choice([-1, 1]) * rng.uniform(0.2, 2)
-        print(gain, file=open(__file__ + ".gains", "a"))
-        return gain
+        return rng.choice([-1, 1]) * rng.uniform(0.2, 2)
 class Inverting(AnalogLink):
     def draw_gain(self, rng): return -1
 class Renaming(SplitClient):
@@ -32,6 +30,37 @@ class Doubling(SplitClient):
         return sent | {"copy": sent["smashed"]}
 class Doubled(SplitAMC):
     client = Doubling
+class Wrapping(SplitClient):
+    def forward(self, step, lower=None):
+        sent = super().forward(step, lower)
+        return {"parts": {"values": sent["smashed"]}, "labels": sent["labels"]}
+    def backward(self, step, gradient):
+        return super().backward(step, gradient.view(8, 4, -1))
+class Wrapped(SplitAMC):
+    client = Wrapping
+    def step_on(self, sent, progress):
+        loss, gradient = self.upper.fit(sent["parts"]["values"], sent["labels"], progress)
+        return loss, gradient.flatten()
+class Unclear(SplitClient):
+    def forward(self, step, lower=None):
+        sent = super().forward(step, lower)
+        return {"a": sent["smashed"], "b": sent["smashed"], "labels": sent["labels"]}
+class Ambiguous(SplitAMC):
+    client = Unclear
+    def step_on(self, sent, progress): return self.upper.fit(sent["a"], sent["labels"], progress)
+class Probing(SplitAMC):
+    def train_with(self, round, client, lower):
+        sent = round.ask(client, "forward", step=0, lower=lower)
+        round.ask(client, "forward", step=1)
+        loss, gradient = self.step_on(sent, 0)
+        return [loss], round.ask(client, "backward", step=0, gradient=gradient)
+class Redrawing(Link):
+    draw_gain = Wild.draw_gain
+    def carry(self, tensors, rng):
+        gain = self.draw_gain(rng)
+        return super().carry([gain * tensor for tensor in tensors], rng)
+class Unfaded(Link):
+    draw_gain = Wild.draw_gain
 """
 BASE = {"link.kind": "ideal", "link.snr-db": 200, "model.name": "cnn1d", "lr": 0.1}
 
@@ -79,8 +108,10 @@ def largest(x, link=lambda values: values):
     return torch.zeros_like(rows).scatter(1, positions, kept).view_as(x)
 
 
-def gains_of(plugins):
-    return map(float, plugins.with_suffix(".py.gains").read_text().split())
+def wild_gains():
+    for number, client in ((1, 0), (2, 1), (3, 0)):
+        rng = generator(0, "uplink", f"{number}.1", client, "smashed")
+        yield rng.choice([-1, 1]) * rng.uniform(0.2, 2)
 
 
 @pytest.mark.parametrize("codec", ["none", "topk"])
@@ -89,10 +120,10 @@ def gains_of(plugins):
 def test_the_gradient_is_that_of_the_fade_and_the_codec_as_drawn(
     train, weights, plugins, power, equalise, codec
 ):
-    uplink = {"kind": f"{plugins}:Logged", "power": power, "equalise": equalise}
+    uplink = {"kind": f"{plugins}:Wild", "power": power, "equalise": equalise}
     uplink |= {"gain-floor": 0.9, "codec": codec, "keep": 0.25, "gradient": "codec"}
     run = train("split", BASE | {"uplink": uplink})
-    gains = iter(list(gains_of(plugins))[::2])  # the labels draw the others
+    gains = wild_gains()
 
     def link(x):
         return faded(x, next(gains), power, equalise)
@@ -101,13 +132,25 @@ def test_the_gradient_is_that_of_the_fade_and_the_codec_as_drawn(
     assert_close(weights(run), plain_loop(run.settings, {1: at_cut}))
 
 
-@pytest.mark.parametrize("method", ["split", "Renamed"])
+@pytest.mark.parametrize("method", ["split", "Renamed", "Wrapped", "Doubled"])
 def test_an_inverting_link_inverts_the_gradient_whatever_it_is_called(
     train, weights, plugins, method
 ):
     keys = BASE | {"uplink.kind": f"{plugins}:Inverting"}
     run = train(method if method == "split" else f"{plugins}:{method}", keys)
     assert_close(weights(run), plain_loop(run.settings, {1: torch.neg}))
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"), [("SplitAMC", "Redrawing"), ("SplitAMC", "Unfaded"), ("Probing", "Wild")]
+)
+def test_the_gradient_sees_the_very_fade_that_its_batch_met(train, weights, plugins, method, kind):
+    run, gains = (
+        train(f"{plugins}:{method}", BASE | {"uplink.kind": f"{plugins}:{kind}"}),
+        wild_gains(),
+    )
+    links = {} if kind == "Unfaded" else {1: lambda x: next(gains) * x}
+    assert_close(weights(run), plain_loop(run.settings, links))
 
 
 def test_u_splits_gradient_passes_back_through_both_hops(train, weights, plugins):
@@ -147,5 +190,5 @@ def test_straight_through_ignores_the_fade(train, weights, plugins):
 
 
 def test_a_gradient_that_could_answer_two_batches_is_refused(train, plugins):
-    with pytest.raises(RunError, match="as in smashed_gradient"):
-        train(f"{plugins}:Doubled", {"uplink.fading": "rayleigh"})
+    with pytest.raises(RunError, match="as in a_gradient"):
+        train(f"{plugins}:Ambiguous", {"uplink.fading": "rayleigh"})

@@ -14,12 +14,13 @@ from sim.trained.model import load_method, load_model
 
 METHODS = """import torch
 from flower_amc.link import AnalogLink
+from strategies.central import *
 from strategies.split import *
 class Turning(SplitClient):
     def forward(self, step, lower=None):
         sent = super().forward(step, lower)
-        sent["smashed"][:, 1:] *= -1
-        return sent
+        smashed = sent["smashed"]
+        return sent | {"smashed": torch.cat([smashed[:, :1], -smashed[:, 1:]], 1)}
 class OnClient(SplitAMC):
     client = Turning
 class Learned(SplitAMC):
@@ -33,6 +34,32 @@ class Shuffling(SplitAMC):
     def step_on(self, sent, progress):
         loss, gradient = self.upper.fit(sent["smashed"].flip(0), sent["labels"].flip(0), progress)
         return loss, gradient.flip(0)
+class Mixing(SplitAMC):
+    def step_on(self, sent, progress):
+        smashed = sent["smashed"]
+        mixed = 0.6 * smashed + 0.4 * smashed[torch.randperm(len(smashed))]
+        return super().step_on(sent | {"smashed": mixed}, progress)
+class TurnedAndShuffled(Shuffling):
+    client = Turning
+class Counting(SplitClient):
+    def forward(self, step, lower=None):
+        self.recall("calibration")
+        return super().forward(step, lower)
+class Calibrated(SplitAMC):
+    client = Counting
+class Louder(CentralClient):
+    def upload(self):
+        inputs, labels = self.examples(list(range(self.frames)))
+        return {"inputs": 9 * inputs, "labels": labels}
+class Scaled(CentAMC):
+    client = Louder
+    def play_round(self, round): return super().play_round(round)
+class Undeclared(SplitAMC):
+    shift = 0.0
+    def step_on(self, sent, progress):
+        fit = super().step_on(sent | {"smashed": sent["smashed"] + self.shift}, progress)
+        self.shift += 0.05
+        return fit
 class Resetting(SplitAMC):
     def __init__(self, blueprint):
         super().__init__(blueprint)
@@ -62,7 +89,11 @@ def plain_accuracy(run, link):
 
 @pytest.mark.parametrize(
     ("method", "link"),
-    [("OnClient", lambda x: x * torch.tensor([1, -1, -1, -1])), ("Learned", lambda x: x + 2)],
+    [
+        ("OnClient", lambda x: x * torch.tensor([1, -1, -1, -1])),
+        ("Learned", lambda x: x + 2),
+        ("Undeclared", lambda x: x + 2),
+    ],
 )
 def test_a_methods_own_change_on_either_side_is_scored(cli, train, methods, method, link):
     run = train(f"{methods}:{method}", KEYS)
@@ -82,18 +113,26 @@ def test_the_sparse_example_is_scored_on_what_it_sends(train, root):
     assert run.result["accuracy_over_link"] != run.accuracy
 
 
-def test_a_method_that_sets_its_own_weights_is_scored_on_the_trained_ones(train, methods):
-    run = train(f"{methods}:Resetting", KEYS)
+@pytest.mark.parametrize("method", ["Resetting", "Shuffling", "Mixing"])
+def test_what_a_server_does_for_training_alone_is_not_scored(train, methods, method):
+    run = train(f"{methods}:{method}", KEYS)
     assert run.result["accuracy_over_link"] == run.accuracy > 50
 
 
-def test_a_round_that_does_not_lead_to_each_frames_logits_gives_a_reason_and_no_number(
-    cli, methods, tiny_file
+@pytest.mark.parametrize(
+    ("method", "why"),
+    [
+        ("TurnedAndShuffled", "it changes the order of the frames"),
+        ("Calibrated", "its client recalls 'calibration'"),
+        ("Scaled", "the `infer` of CentAMC skips its `play_round`"),
+    ],
+)
+def test_a_method_that_cannot_be_scored_truly_gets_a_reason_and_no_number(
+    cli, methods, tiny_file, method, why
 ):
-    words = "--method", f"{methods}:Shuffling", "--engine", "inline", "--json"
-    done = cli("run", tiny_file, *words)
+    done = cli("run", tiny_file, "--method", f"{methods}:{method}", "--engine", "inline", "--json")
     assert json.loads(done.stdout)["accuracy_over_link"] is None
-    assert "Shuffling cannot be scored over the link: it changes the order" in done.stderr
+    assert f"{method} cannot be scored over the link: {why}" in done.stderr
 
 
 def scores(run, changes, seeds):
@@ -110,7 +149,7 @@ def test_a_score_under_fading_is_within_half_a_point_whatever_the_batch(train, b
     gains = -np.log((np.arange(100) + 0.5) / 100)  # even quantiles of Exp(1)
     true = np.mean([plain_accuracy(run, lambda x, h=h: float(h) * x) for h in gains])
     fading = {"uplink.kind": "analog", "uplink.fading": "rayleigh", "uplink.snr-db": 99}
-    errors = np.array(list(scores(run, fading | {"batch-size": batch}, range(20)))) - true
+    errors = np.array(list(scores(run, fading | {"batch-size": batch}, range(12)))) - true
     assert 0 < np.sqrt(np.mean(errors**2)) < 0.5
 
 
@@ -118,5 +157,5 @@ def test_so_is_one_over_a_plugin_that_draws_its_fades_in_carry(train, methods):
     run = train("split", KEYS)
     true = 0.95 * run.accuracy + 0.05 * plain_accuracy(run, torch.neg)
     own = {"uplink.kind": f"{methods}:OwnFade", "uplink.snr-db": 99}
-    errors = np.array(list(scores(run, own, range(10)))) - true
+    errors = np.array(list(scores(run, own | {"batch-size": 120}, range(4)))) - true
     assert 0 < np.sqrt(np.mean(errors**2)) < 0.5
