@@ -7,12 +7,13 @@ from importlib.metadata import entry_points
 from flwr.serverapp.strategy import Strategy
 
 from flower_amc import plugins
-from flower_amc.data.synthetic import with_defaults
+from flower_amc.data.synthetic import require_different, with_defaults
 from flower_amc.errors import InputError, nearest
 from flower_amc.link import open_link
 from flower_amc.machine import core_count
 from flower_amc.settings import Section, Settings
 from flower_amc.settings.schema import Threads
+from flower_amc.settings.sources import flatten
 from flower_amc.strategy import Method
 from flower_amc.strategy.adapter import adapt
 from sim.options import with_own_options
@@ -46,18 +47,29 @@ def find_method(name: str) -> type[Method]:
     return found if issubclass(found, Method) else adapt(found)
 
 
+def _for_its_method(settings: Settings) -> Settings:
+    """Without the keys that only the method which it replaced has."""
+    foreign: set[str] = set()
+    if settings.replaced_method and settings.strategy:
+        foreign = set(find_method(settings.replaced_method).option_keys())
+        foreign -= set(find_method(settings.method).option_keys())
+    own = {key: value for key, value in settings.strategy.items() if key not in foreign}
+    return settings.model_copy(update={"strategy": own, "replaced_method": None})
+
+
 def complete(
     settings: Settings, cores: int | None = None, options_elsewhere: Collection[str] = ()
 ) -> Settings:
     """Check the method and the plug-ins, and write out all that was left to them or the machine."""
-    settings = with_own_options(settings, options_elsewhere)
-    method, cores = find_method(settings.method), cores or core_count()
+    given, method = flatten(settings.as_dict()), find_method(settings.method)
+    settings = with_own_options(_for_its_method(settings), options_elsewhere)
+    cores = cores or core_count()
     options = method.read_options(settings)
     for hop in settings.hops.values():
         open_link(hop)
     at_once = min(cores, settings.participants) if method.parallel else 1
     recalibrate, data = settings.recalibrate, settings.data
-    return settings.model_copy(
+    whole = settings.model_copy(
         update={
             "local_steps": settings.local_steps or method.own_local_steps(settings),
             "recalibrate": method.recalibrates if recalibrate is None else recalibrate,
@@ -71,3 +83,8 @@ def complete(
             else settings.strategy,
         }
     )
+    added = [key for key in flatten(whole.as_dict()) if key not in given]
+    if added and data.source == "synthetic":  # a stored run may go on, whatever its classes
+        require_different(whole.data)
+    filled_in = (*settings.filled_in, *(key for key in added if not key.startswith("data.")))
+    return whole.model_copy(update={"filled_in": filled_in})

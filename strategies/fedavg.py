@@ -67,9 +67,9 @@ class FedeAMC(Method):
                 losses.extend(reply["losses"])
                 yield reply
 
-        if mean := self.combine(replies()):
-            as_updates = self.options.send == "updates"
-            self.weights = changed_by(self.weights, mean) if as_updates else mean
+        if not (mean := self.combine(replies())):
+            return []
+        self.weights = changed_by(self.weights, mean) if self.options.send == "updates" else mean
         return losses
 
     def combine(self, replies: Iterable[dict[str, Any]]) -> Weights:

@@ -1,14 +1,22 @@
 """SplitFed V1 (Thapa et al., AAAI 2022)."""
 
+from typing import Any
+
 from flower_amc.strategy import Average, Round, broadcast
 from strategies.split import SplitAMC
 from strategies.splitfed_v2 import SplitFedClient
 
 
+class FreshClient(SplitFedClient):
+    def end_turn(self) -> dict[str, Any]:
+        self.lower.reset_optimizer()  # as the server does for this client's upper segment
+        return super().end_turn()
+
+
 class SplitFedV1(SplitAMC):
     """SplitFed V1: each client trains with its own upper segment, and both are averaged."""
 
-    client = SplitFedClient
+    client = FreshClient
     takes_turns = False
     remembers = ()
 

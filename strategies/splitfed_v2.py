@@ -9,7 +9,6 @@ from strategies.split import SplitAMC, SplitClient
 
 class SplitFedClient(SplitClient):
     def end_turn(self) -> dict[str, Any]:
-        self.lower.reset_optimizer()
         return {"lower": self.lower.release()}
 
 
@@ -29,3 +28,8 @@ class SplitFedV2(SplitAMC):
             losses += own_losses
         self.lower = lowers.result() or self.lower
         return losses
+
+    def held_bytes(self, input_bytes: int) -> int:
+        lower = self.learner(slice(self.cut))
+        optimizer = lower.nbytes - sum(tensor.nbytes for tensor in lower.weights().values())
+        return 3 * self.settings.clients * optimizer

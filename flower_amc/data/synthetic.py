@@ -4,6 +4,7 @@ import numpy as np
 
 from flower_amc.data.frames import Dataset, Frames, part_sizes, unit_rms
 from flower_amc.data.names import match_classes
+from flower_amc.errors import InputError
 from flower_amc.machine import require_memory
 from flower_amc.randomness import generator
 from flower_amc.settings import DataSettings
@@ -26,6 +27,14 @@ def with_defaults(data: DataSettings) -> DataSettings:
             "frame_length": data.frame_length or 1000,
         }
     )
+
+
+def require_different(data: DataSettings) -> None:
+    if {"2FSK", "4FSK"} <= set(data.classes) and data.samples_per_symbol == 1:
+        raise InputError(
+            "At one sample a symbol, 4FSK's outer tones fall on its inner ones, so it is the same "
+            "signal as 2FSK. Set data.samples-per-symbol to 2 or more."
+        )
 
 
 def generate(data: DataSettings, seed: int, clients: int) -> Dataset:

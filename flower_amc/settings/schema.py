@@ -208,6 +208,11 @@ class Settings(Section):
     downlink: Hop = Hop()
     relay: Hop = Hop()
     strategy: dict[str, Any] = setting({}, "`strategy.KEY`: the method's own settings")
+    filled_in: Names = setting(
+        (), "in stored settings, the keys that the run worked out: they follow a later change"
+    )
+    # The method that an earlier source's `strategy.` keys were written for.
+    replaced_method: str | None = Field(default=None, exclude=True)
 
     @property
     def participants(self) -> int:

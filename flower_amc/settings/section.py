@@ -40,7 +40,7 @@ class Section(BaseModel):
         for field in cls.model_fields.values():
             if isinstance(field.default, Section):
                 yield from field.default.declared(f"{prefix}{field.alias}.")
-            else:
+            elif not field.exclude:
                 yield f"{prefix}{field.alias}", field
 
     @classmethod

@@ -15,12 +15,19 @@ NAMED_SOURCES = ("synthetic", "nodes")
 # A later source that gives a key on the left drops the earlier ones on the right.
 _DISPLACES = {
     "steps": ("rounds",),
+    "data.frames-per-class": ("data.frames-per-client",),
     "data.snr-db": ("data.snr-min-db", "data.snr-max-db"),
     "data.snr-min-db": ("data.snr-db",),
     "data.snr-max-db": ("data.snr-db",),
 }
 
-_METHODS_OWN = ("local-steps", "recalibrate", "threads.client", "strategy.")
+# What a run filled in, of the keys that begin as on the right, goes when the left one changes.
+_FOLLOWERS = {
+    "method": ("local-steps", "recalibrate", "threads.client", "strategy."),
+    "fedavg-local-steps": ("local-steps",),
+    "model.name": ("model.options.",),
+    **{f"{hop}.{key}": (f"{hop}.options.",) for hop in HOPS for key in ("kind", "codec")},
+}
 
 Flat = dict[str, Any]
 
@@ -87,24 +94,45 @@ def read_source(source: str | Path) -> tuple[Flat, dict[str, Any]]:
     path = locate(source)
     values = read_toml(path)
     sweep = values.pop("sweep", {})
-    return anchor_paths(flatten(values), path.parent), sweep
+    return with_filled_in(anchor_paths(flatten(values), path.parent)), sweep
+
+
+def with_filled_in(flat: Flat) -> Flat:
+    """Format 1 stored every key, but not which of them the run had worked out."""
+    spelled_out = {"threads.server", "recalibrate", "data.roll-off", "relay.gain-floor"} <= set(
+        flat
+    )
+    if not spelled_out or "uplink.codec" in flat:
+        return flat
+    is_own = flat.get("local-steps") in (1, flat.get("fedavg-local-steps"))
+    return flat | {"filled-in": ["local-steps"] * is_own + ["recalibrate", "threads.client"]}
+
+
+def _make_way(merged: Flat, flat: Flat) -> None:
+    """Take out of earlier sources what would keep a later one's keys from taking effect."""
+    for key in flat:
+        for displaced in _DISPLACES.get(key, ()):
+            merged.pop(displaced, None)
+    if flat.get("method", merged.get("method")) != merged.get("method", flat.get("method")):
+        merged.setdefault("replaced-method", merged["method"])
+    if isinstance(filled_in := merged.get("filled-in"), list | tuple):
+        changed = [key for key in _FOLLOWERS if key in flat and flat[key] != merged.get(key)]
+        stale = tuple(start for key in changed for start in _FOLLOWERS[key])
+        for key in [key for key in map(str, filled_in) if key.startswith(stale)]:
+            merged.pop(key, None)
+        merged["filled-in"] = [key for key in filled_in if key in merged and key not in flat]
 
 
 def merge(*layers: Mapping[str, Any]) -> Flat:
     merged: Flat = {}
     for layer in layers:
         flat = anchor_paths(flatten(layer), Path.cwd())
-        if "method" in flat and flat["method"] != merged.get("method", flat["method"]):
-            # A run's stored settings spell these out, and they would handicap another method.
-            merged = {k: v for k, v in merged.items() if not k.startswith(_METHODS_OWN)}
-        for key in flat:
-            for displaced in _DISPLACES.get(key, ()):
-                merged.pop(displaced, None)
         for key in [key for key in flat if key.startswith("link.")]:
             _require_known(key)
             value = flat.pop(key)
             for hop in HOPS:
                 flat.setdefault(hop + key.removeprefix("link"), value)
+        _make_way(merged, flat)
         merged.update(flat)
     return merged
 
@@ -113,10 +141,11 @@ _KEYS = [
     key for key, _ in Settings.declared() if key.rpartition(".")[2] not in ("strategy", "options")
 ]
 _KEYS += [key.removeprefix("up") for key in _KEYS if key.startswith("uplink.")]
+_HIDDEN_KEYS = ["replaced-method"]
 
 
 def _require_known(key: str) -> None:
-    if key not in _KEYS and not _is_a_plugins(key):
+    if key not in _KEYS + _HIDDEN_KEYS and not _is_a_plugins(key):
         same_ending = [known for known in _KEYS if known.endswith(f".{key}")]
         hint = f" Did you mean {' or '.join(map(repr, same_ending))}?" if same_ending else ""
         raise InputError(f"Unknown setting '{key}'.{hint or nearest(key, _KEYS)}")

@@ -185,11 +185,12 @@ class Adapter(Method):
                 f"{self.flower_class.__name__} gave no model for {len(replies)} replies. "
                 "Its settings may need more clients."
             )
-        if aggregated is not None:
-            self.parameters = record_holding(
-                {k: t.to(self.dtypes[k]) for k, t in tensors_of(aggregated).items()}
-            )
-            self.statistics = to_record(statistics.result())
+        if aggregated is None:
+            return []
+        self.parameters = record_holding(
+            {k: t.to(self.dtypes[k]) for k, t in tensors_of(aggregated).items()}
+        )
+        self.statistics = to_record(statistics.result())
         return losses
 
     def _joined(self, parameters: ArrayRecord) -> Received:

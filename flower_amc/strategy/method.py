@@ -54,7 +54,7 @@ class Method(Strategy):
 
     @abstractmethod
     def play_round(self, round: Round) -> list[float]:
-        """Train for one round. Returns the loss of each batch trained."""
+        """Train for one round. Returns the loss of each batch that reached the model."""
 
     @abstractmethod
     def whole_model(self, round: Round, client: int) -> Weights:

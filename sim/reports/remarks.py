@@ -1,10 +1,13 @@
 """One line for a result that is useless as it stands: why, and what to try."""
 
+import hashlib
 import math
 from typing import Any
 
 from flower_amc.link import AnalogLink
+from sim.idle_keys import without_effect
 from sim.reports.summary import Group, describe_hop
+from sim.runs import formats
 
 _HARMLESS_SNR_DB = 30
 _HARMLESS_BITS = 8
@@ -51,6 +54,23 @@ def _why_at_chance(group: Group) -> str:
     return f"{why}. Try a higher {name}.snr-db, or {name}.kind=digital."
 
 
+def _identical(groups: list[Group]) -> list[str]:
+    by_models: dict[tuple, list[str]] = {}
+    for group in groups:
+        files = {seed: run.path / formats.MODEL for seed, run in group.runs.items()}
+        digests = [
+            (seed, hashlib.sha256(file.read_bytes()).digest())
+            for seed, file in files.items()
+            if file.exists()
+        ]
+        by_models.setdefault(tuple(digests), []).append(group.name)
+    return [
+        f"These ended with identical models: {'; '.join(names)}."
+        for digests, names in by_models.items()
+        if digests and len(names) > 1
+    ]
+
+
 def remarks_on(groups: list[Group]) -> list[str]:
     lines = []
     for group in groups:
@@ -68,5 +88,9 @@ def remarks_on(groups: list[Group]) -> list[str]:
                 lines.append(f"{group.name} is at or near chance at the client: {why}")
             else:
                 lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
+        if unchanged := sum(result["rounds_unchanged"] or 0 for result in results):
+            rounds = sum(result["rounds"] for result in results)
+            lines.append(f"{group.name}: {unchanged:,} of {rounds:,} rounds changed nothing.")
         lines += filter(None, (result["not_scored_over_link"] for result in results))
-    return list(dict.fromkeys(lines))
+    lines += without_effect([group.first.settings for group in groups])
+    return [*dict.fromkeys(lines), *_identical(groups)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
+from flower_amc.settings.sources import flatten
 from sim.reports.table import MISSING, Table, number
 from sim.runs.folder import Run, link_total
 from sim.studies.folder import Study
@@ -171,15 +172,37 @@ def difference_table(groups: list[Group]) -> Table | None:
     return Table("differences", title, columns, rows) if rows else None
 
 
+# What a comparison may hold equal, by the beginnings of its keys.
+_CONDITIONS = {
+    "the frames and their partition": ("data.", "clients", "seed", "dropout"),
+    "the model and its initial weights": ("model.", "seed", "precision"),
+    "the optimiser": ("optimizer", "lr", "momentum", "weight-decay", "batch-size"),
+    "each hop's setting": tuple(f"{hop}." for hop in HOPS),
+    "batches a round": ("local-steps",),
+    "the BatchNorm rule": ("recalibrate",),
+}
+
+
 def held_equal(groups: list[Group]) -> str:
+    settings = {group.name: flatten(group.first.settings.as_dict()) for group in groups}
+    same, different = [], []
+    for condition, starts in _CONDITIONS.items():
+        keys = sorted({key for own in settings.values() for key in own if key.startswith(starts)})
+        varied = [key for key in keys if len({repr(own.get(key)) for own in settings.values()}) > 1]
+        if not varied:
+            same.append(condition)
+        for key in varied:
+            each = ", ".join(
+                f"{name} {str(own.get(key)).lower()}" for name, own in settings.items()
+            )
+            different.append(f"{condition} ({key}: {each})")
     steps = sorted({run.result["steps"] for group in groups for run in group.runs.values()})
-    same = (
-        "Held equal: the frames and their partition, initial weights, optimiser, each hop's setting"
-    )
     if len(steps) == 1:
-        return f"{same}, and {steps[0]:,} training batches. Not equal: rounds, traffic and power."
+        same.append(f"{steps[0]:,} training batches")
+    else:
+        different.append(f"training batches ({steps[0]:,} to {steps[-1]:,})")
     return (
-        f"{same}. Not equal: training batches ({steps[0]:,} to {steps[-1]:,}), traffic and power."
+        f"Held equal: {'; '.join(same)}. Not equal: {'; '.join([*different, 'traffic and power'])}."
     )
 
 

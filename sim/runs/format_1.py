@@ -8,7 +8,7 @@ from typing import Any
 import pydantic_core
 
 from flower_amc.settings import HOPS, Settings
-from flower_amc.settings.sources import build
+from flower_amc.settings.sources import build, flatten, with_filled_in
 
 # Format 1 hashed the settings that differed from its defaults. These have changed since.
 _DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.gradient": "straight"}
@@ -18,13 +18,14 @@ def settings(stored: Mapping[str, Any]) -> Settings:
     """Stored settings of any format. Format 1 has no codec, and its gradients saw no fade."""
     uplink = stored.get("uplink")
     is_old = isinstance(uplink, Mapping) and "codec" not in uplink
-    return build(_DEFAULTS if is_old else {}, stored)
+    return build(_DEFAULTS if is_old else {}, with_filled_in(flatten(stored)))
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:
     """What format 1 did not measure is null."""
     link = {hop: {"bits": None, "median_snr_db": None} | stored["link"][hop] for hop in HOPS}
-    return {"delivery": None, "not_scored_over_link": None} | stored | {"link": link}
+    unknown = dict.fromkeys(["delivery", "not_scored_over_link", "rounds_unchanged"])
+    return unknown | stored | {"link": link}
 
 
 def history_row(stored: dict[str, Any]) -> dict[str, Any]:
@@ -43,10 +44,13 @@ def checkpoint(stored: dict[str, Any], now: Settings) -> dict[str, Any]:
             if value != defaults[key]
         }
 
-    text = pydantic_core.to_json(departures(now.model_dump(), build(_DEFAULTS).model_dump()))
+    text = pydantic_core.to_json(
+        departures(now.model_dump(exclude={"filled_in"}), build(_DEFAULTS).model_dump())
+    )
     same = hashlib.sha256(text).hexdigest() == stored["fingerprints"]["the settings"]
     if state := stored["state"]:
         hops = {hop: [*usage, math.nan, None] for hop, usage in state.pop("ledger").items()}
         state["channel"] = {"ledger": {"hops": hops, "clients": {}}, "residuals": {}}
+        state["position"]["rounds_unchanged"] = math.nan
         state["position"]["history"] = list(map(history_row, state["position"]["history"]))
     return stored | {"settings": now.as_dict() if same else None}

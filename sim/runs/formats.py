@@ -71,7 +71,7 @@ def sample_bytes(dataset: "Dataset | None") -> bytes:
 
 
 def count(amount: float) -> int | None:
-    """Of values or bits. None if part of the run did not count them."""
+    """None if part of the run did not count them."""
     return round(amount) if math.isfinite(amount) else None
 
 
@@ -89,6 +89,7 @@ def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federat
         "method": job.settings.method,
         "rounds": at.round,
         "steps": at.steps,
+        "rounds_unchanged": count(at.rounds_unchanged),
         "classes": job.blueprint.classes,
         "accuracy": test.accuracy,
         "accuracy_over_link": test.accuracy_over_link,

@@ -14,6 +14,7 @@ from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count, memory_bytes
 from flower_amc.settings import Settings, load_settings
+from flower_amc.settings.sources import read_source
 from sim import client_app
 from sim.client_app import Supplies, forget_earlier_runs
 from sim.engines import ENGINES
@@ -151,4 +152,6 @@ def run(
 ) -> Run:
     """Train once, on a preset, a file or Settings with `changes` and `keys` on top."""
     settings = load_settings(source, changes, **keys)
+    if not isinstance(source, Settings) and read_source(source)[1]:
+        Progress(progress).say(f"This is one run: the [sweep] table of {source} is for `sweep`.")
     return run_in(settings, out, engine, RayOptions.at(ray_address), progress)

@@ -33,6 +33,7 @@ class Position:
 
     round: int = 0
     steps: int = 0
+    rounds_unchanged: float = 0  # no batch of theirs reached the model; NaN if unknown
     seconds: float = 0.0  # in rounds; scoring and checkpoints are not counted
     first_round_seconds: float = 0.0
     loss_sum: float = 0.0  # since the last row of the history
@@ -102,6 +103,7 @@ class Loop:
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
         at.steps += len(losses)
+        at.rounds_unchanged += not losses
         at.loss_sum += sum(map(float, losses))
         at.diverged = not math.isfinite(at.loss_sum)
         at.seconds += time.perf_counter() - start

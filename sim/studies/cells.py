@@ -10,6 +10,7 @@ from flower_amc.errors import InputError
 from flower_amc.settings import Section, Settings, setting
 from flower_amc.settings.sources import Flat, build, canonical, flatten, merge
 from sim.client_app import forget_earlier_runs
+from sim.idle_keys import require_effect
 from sim.methods import complete, find_method
 from sim.options import declared_options
 from sim.runs.folder import slug
@@ -97,4 +98,8 @@ def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[
         name += f"_{len(cells)}" if name.casefold() in cells else ""
         labels = {"method": method, **rest, "seed": settings.seed}
         cells[name.casefold()] = Cell(name, labels, settings)
-    return list(cells.values())
+    found = list(cells.values())
+    keys = dict.fromkeys(key for varied, _ in planned for key in varied)
+    several = [key for key in keys if len({repr(varied.get(key)) for varied, _ in planned}) > 1]
+    require_effect(several, [cell.settings for cell in found])
+    return found

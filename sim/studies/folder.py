@@ -18,7 +18,15 @@ STUDY = "study.json"
 RESULTS = "results.csv"
 FAILURE = "failure.txt"
 
-_FIGURES = ("accuracy", "accuracy_over_link", "ceiling", "diverged", "rounds", "steps")
+_FIGURES: tuple[str, ...] = (
+    "accuracy",
+    "accuracy_over_link",
+    "ceiling",
+    "diverged",
+    "rounds",
+    "steps",
+)
+_FIGURES += ("rounds_unchanged",)
 _OF_A_HOP = ("values", "bits", "median_snr_db", "snr_db")
 _TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s", "joules": "energy_j"}
 

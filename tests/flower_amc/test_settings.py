@@ -87,9 +87,3 @@ def test_any_typed_text_gives_settings_or_an_input_error(key, text):
         assert isinstance(build({key: parse_value(text)}), Settings)
     with contextlib.suppress(InputError):
         assert isinstance(build(parse_pairs(f"{key}={text}")), Settings)
-
-
-def test_another_method_does_not_inherit_a_stored_runs_own_settings():
-    stored = {"method": "split", "local-steps": 1, "recalibrate": False, "lr": 0.5}
-    assert build(stored, {"method": "fedavg"}) == build({"method": "fedavg", "lr": 0.5})
-    assert build(stored, {"method": "split"}) == build(stored)

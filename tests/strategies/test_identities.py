@@ -150,8 +150,11 @@ def test_the_proximal_term_is_really_applied(train, weights, method, key):
         assert_same(weights(run), plain_loop(run.settings, turns), 1e-5)
 
 
-def test_splitfed_v2_with_one_client_is_split(train, weights):
-    assert_same(*(weights(train(m, IDEAL, clients=1)) for m in ("splitfed-v2", "split")), 1e-5)
+@pytest.mark.parametrize("keys", [{}, {"momentum": 0.9}])
+def test_splitfed_v2_with_one_client_is_split(train, weights, keys):
+    assert_same(
+        *(weights(train(m, IDEAL | keys, clients=1)) for m in ("splitfed-v2", "split")), 1e-5
+    )
 
 
 def test_a_round_of_parallel_split_moves_the_upper_parameters_as_fedavg_does(train, weights):

@@ -1,0 +1,106 @@
+"""Settings that cannot change a run, given the others. A plug-in is never loaded, nor judged."""
+
+from collections.abc import Iterator, Sequence
+
+from flower_amc.errors import InputError
+from flower_amc.link.kinds import KINDS
+from flower_amc.settings import HOPS, Hop, Settings
+from flower_amc.settings.sources import flatten
+from strategies import BUILT_IN
+
+_ANALOG_ONLY = ("power", "equalise", "gain-floor", "spread")
+_NOT_IDEAL = ("snr-db", "fading", "distance-m", "client-distances-m", "path-loss-exponent")
+_UNUSED_HOPS = {"central": ("relay",), "local": ("uplink", "relay")}  # delivery takes the downlink
+_RELAYING = ("split", "u-split")
+_WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "local")
+
+Reasons = Iterator[tuple[Sequence[str], str]]  # keys, and why they are idle
+
+
+def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
+    ours = method in BUILT_IN
+    if name in _UNUSED_HOPS.get(method, ()) or (
+        name == "relay" and ours and method not in _RELAYING
+    ):
+        yield [key for key, _ in Hop.declared()], f"{method} does not use the {name}"
+    if hop.kind not in KINDS or ":" in hop.codec:
+        return
+    is_kind = f"the {name} is {hop.kind}"
+    rounds = hop.kind == "digital" or (hop.kind == "analog" and not ours)  # it may use `digital`
+    if hop.kind == "ideal":
+        yield _NOT_IDEAL, is_kind
+    if hop.kind != "analog":
+        yield _ANALOG_ONLY, is_kind
+    if not rounds:
+        yield ["bits"], is_kind
+    if hop.fading == "none":
+        yield ["equalise", "gain-floor"], f"the {name} does not fade"
+    if hop.codec not in ("topk", "randk"):
+        yield ["keep"], f"the {name}'s codec is {hop.codec}"
+    if hop.codec == "none" and not (rounds and hop.bits < 32):
+        yield ["error-feedback"], f"the {name} has no codec, and does not round"
+
+
+def _reasons(settings: Settings) -> Reasons:
+    method, data = settings.method, settings.data
+    for name, hop in settings.hops.items():
+        for keys, why in _of_a_hop(name, hop, method):
+            yield [f"{name}.{key}" for key in keys], why
+    if data.partition in ("iid", "snr"):
+        yield ["data.alpha"], f"data.partition is {data.partition}"
+    if data.samples_per_symbol == 1:
+        yield ["data.roll-off"], "data.samples-per-symbol is 1"
+    if not data.has_snr_range:
+        yield ["data.snr-step-db"], "the data has no range of SNRs"
+    if settings.model.name == "pet-cgdnn":
+        yield ["model.width"], "pet-cgdnn has its published size"
+    if method in (*_WITH_LOCAL_ROUNDS, "central"):
+        yield ["model.cut"], f"{method} does not split the model"
+    if method in BUILT_IN and method not in _WITH_LOCAL_ROUNDS:
+        yield ["fedavg-local-steps"], f"{method} is not of the FedAvg family"
+    if settings.local_steps and "local-steps" not in settings.filled_in:
+        yield ["fedavg-local-steps"], "local-steps is given"
+    if method in (*_RELAYING, "central"):
+        yield ["clients-per-round"], f"a round of {method} has one trainer"
+    if settings.rounds:
+        yield ["steps"], "rounds is given"
+
+
+def idle_keys(settings: Settings) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for keys, why in _reasons(settings):
+        found = dict.fromkeys(keys, why) | found
+    return found
+
+
+def _meant_by(key: str) -> list[str]:
+    section, _, name = key.partition(".")
+    return [f"{hop}.{name}" for hop in HOPS] if section == "link" else [key]
+
+
+def require_effect(keys: Sequence[str], cells: Sequence[Settings]) -> None:
+    """Refuse to vary a key that would give the same rows under different labels."""
+    idle = [idle_keys(settings) for settings in cells]
+    for key in keys:
+        reasons = [cell.get(meant) for cell in idle for meant in _meant_by(key)]
+        if all(reasons):
+            raise InputError(f"Varying '{key}' would change no run: {reasons[0]}.")
+
+
+def without_effect(cells: Sequence[Settings]) -> list[str]:
+    """A line for each key of the link or the data that was changed in vain in all of the cells."""
+    defaults, changed = flatten(Settings().as_dict()), dict[str, list[tuple[str, str | None]]]()
+    for settings in cells:
+        idle = idle_keys(settings)
+        for key, value in flatten(settings.as_dict()).items():
+            section, _, name = key.partition(".")
+            # Presets set the link for all methods, so a hop that goes unused is no news.
+            if value != defaults.get(key) and name and "does not use" not in idle.get(key, ""):
+                changed.setdefault(name if section in HOPS else key, []).append(
+                    (key, idle.get(key))
+                )
+    return [
+        f"{uses[0][0]} had no effect: {uses[0][1]}."
+        for uses in changed.values()
+        if all(why for _, why in uses)
+    ]
