@@ -27,6 +27,11 @@ TINY = {
 }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_list_of_trusted_plugins(tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

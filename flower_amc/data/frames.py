@@ -32,6 +32,9 @@ class Dataset:
     test: Frames
     ceiling: float | None = None  # % of the test frames that maximum likelihood gets right
     left_out: tuple[str, ...] = ()  # classes in the source that were not chosen
+    # Of frames cut from recordings, by part: the recording's fingerprint and the first sample.
+    places: dict[str, np.ndarray] | None = None
+    span: int = 0  # frames that start fewer samples apart share some
 
     @property
     def frame_length(self) -> int:

@@ -6,7 +6,8 @@ import numpy as np
 
 from flower_amc.data.formats import open_catalog
 from flower_amc.data.formats.catalog import Catalog
-from flower_amc.data.frames import SHARES, Dataset, Frames
+from flower_amc.data.frames import SHARES, Dataset, Frames, unit_rms
+from flower_amc.data.identity import fingerprints
 from flower_amc.data.names import match_classes
 from flower_amc.data.splitting import assign_parts, evenly_mixed, strata
 from flower_amc.errors import InputError
@@ -47,7 +48,7 @@ def choose(catalog: Catalog, data: DataSettings, seed: int) -> dict[str, np.ndar
 
 def _read(
     catalog: Catalog, rows: np.ndarray, index: np.ndarray, rng: np.random.Generator
-) -> Frames:
+) -> tuple[Frames, np.ndarray]:
     """In the file's order, but stored shuffled: a batch that is scored must not be of one class."""
     places, iq = (
         rng.permutation(len(rows)),
@@ -57,7 +58,19 @@ def _read(
     for start in range(0, len(rows), block):
         iq[places[start : start + block]] = catalog.frames(rows[start : start + block])
     shuffled = rows[np.argsort(places)]
-    return Frames(iq, index[catalog.labels[shuffled]], catalog.snr_db[shuffled])
+    return Frames(iq, index[catalog.labels[shuffled]], catalog.snr_db[shuffled]), shuffled
+
+
+def _places(catalog: Catalog, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """A recording is known by its first frame."""
+    if catalog.recordings is None or catalog.starts is None:
+        return None
+    _, firsts, index = np.unique(catalog.recordings, return_index=True, return_inverse=True)
+    used, names = np.unique(index[np.concatenate(list(rows.values()))]), np.zeros(len(firsts), int)
+    used = used[np.argsort(firsts[used])]
+    with np.errstate(all="ignore"):  # it need not be one that was chosen, nor sound
+        names[used] = fingerprints(unit_rms(catalog.read(firsts[used])))
+    return {part: np.stack([names[index[r]], catalog.starts[r]], 1) for part, r in rows.items()}
 
 
 def read_dataset(data: DataSettings, seed: int) -> Dataset:
@@ -92,6 +105,9 @@ def read_dataset(data: DataSettings, seed: int) -> Dataset:
                 "samples with the other parts. Add recordings, or leave it out with data.classes."
             )
     index = np.array([classes.index(name) if name in chosen else -1 for name in catalog.classes])
-    train, validation, test = (_read(catalog, rows[parts == p], index, rng) for p in range(3))
+    read = {part: _read(catalog, rows[parts == at], index, rng) for at, part in enumerate(SHARES)}
+    train, validation, test = (frames for frames, _ in read.values())
+    places = _places(catalog, {part: shuffled for part, (_, shuffled) in read.items()})
+    span = catalog.frame_length + 2 * catalog.reach
     left_out = tuple(name for name in catalog.classes if name not in chosen)
-    return Dataset(classes, train, validation, test, left_out=left_out)
+    return Dataset(classes, train, validation, test, left_out=left_out, places=places, span=span)

@@ -1,7 +1,9 @@
 """Accuracy (eq. 11), with the whole model at the client and over the link."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -121,6 +123,25 @@ def tally(
         not_scored_over_link=why_not,
         finite=bool(logits.isfinite().all()),
     )
+
+
+def tally_models(
+    model_of: Callable[[int], nn.Module],
+    owners: Sequence[int] | None,
+    frames: Frames,
+    blueprint: Blueprint,
+    trained: Trained,
+) -> Tally:
+    """Personal models, last to first, each score an equal share, which estimates their mean."""
+    if owners is None:
+        return tally(model_of(0), frames, blueprint, trained)
+    tallies = []
+    for place, client in reversed(list(enumerate(owners))):
+        model, rows = model_of(client), slice(place, None, len(owners))
+        share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
+        if len(share):
+            tallies.append(tally(model, share, blueprint, trained, client, 1 / len(owners)))
+    return reduce(add, tallies)
 
 
 def recalibrate(

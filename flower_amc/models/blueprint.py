@@ -97,13 +97,19 @@ class Blueprint:
             parameter.data = placed(parameter.data, self.device)
         return model
 
+    def _weight_bytes(self) -> int:
+        """Without building them. 0 for a model that needs real values to be made."""
+        try:
+            with torch.device("meta"), seeded_globals("layout"):
+                return sum(parameter.nbytes for parameter in self._stages().parameters())
+        except Exception:
+            return 0
+
     def check(self) -> int:
         """Refuse a model that cannot be built, cut or held in memory. Returns a trainer's bytes."""
         name, cut = self.settings.model.name, self.settings.model.cut
         remedy = "Lower model.width, batch-size or data.frame-length."
-        if name == "resnet18":  # the one model whose weights alone can outgrow a machine
-            parameters = 2730 * self.settings.model.width**2
-            require_memory(16 * parameters, "This model", remedy)
+        require_memory(4 * self._weight_bytes(), "This model", remedy)
         kept = []  # what the backward pass keeps of two frames
         try:
             model = self.build()

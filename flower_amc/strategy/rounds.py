@@ -50,6 +50,7 @@ class Federation:
     trained: set[int] = field(default_factory=set)
     stateful: set[int] = field(default_factory=set)  # those with something in their Context
     latest: Replies | None = None
+    awaited: tuple[int, str] | None = None  # the client whose reply is next, and its handler
 
     def complete_call(self) -> None:
         """Engines read ahead by different amounts, so a call is finished before the next."""
@@ -130,7 +131,12 @@ class Round:
                 content[CALL] = unchecked(ConfigRecord, {**call, "client": int(client)})
                 yield Message(content, federation.nodes[client], "train", group_id=str(self.number))
 
-        for message in federation.grid.stream(messages()):
+        clients = [client for client, _ in contents]
+        federation.awaited = (clients[0], handler) if clients else None  # some grids wait at once
+        stream = federation.grid.stream(messages())
+        for client in clients:
+            federation.awaited = client, handler
+            message, federation.awaited = next(stream), None
             about = entries_of(message.content[CALL])
             client = about["client"]
             (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)

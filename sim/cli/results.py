@@ -19,9 +19,11 @@ folder_argument = click.argument("folder", type=PATH, metavar="DIR")
 def report(folder: Path, out: Path | None) -> Any:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
     from sim.reports.page import write_report
+    from sim.runs.folder import require_writable
     from sim.studies.folder import open_study
 
     study = open_study(folder)
+    require_writable(out or study.path / "report")
     page = write_report(study, out or study.path / "report")
     print(f"Report: {page}")
     return {"report": page}
@@ -39,7 +41,8 @@ def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) 
     from sim.trained.evaluate import evaluate
 
     axes = {key: [value] for key, value in changes_from(assignments).items()} | axes_from(over)
-    rows = evaluate(sim.open_run(folder), axes)
+    run = sim.open_run(folder)
+    rows = evaluate(run, axes)
     figures = {
         "accuracy": "accuracy %",
         "accuracy_over_link": "over link %",
@@ -51,6 +54,8 @@ def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) 
     print_table(
         Table("evaluation", "Accuracy on test frames", [*axes, *figures.values(), "frames"], cells)
     )
+    if run.result["personal"] and rows[0]["models"] == 1 < run.settings.clients:
+        print("This is client 0's model alone: the folder holds no other.")
     for why in {row["not_scored_over_link"] for row in rows} - {None}:
         print(why)
     return rows
@@ -102,14 +107,30 @@ def export(folder: Path, segments: bool, out: Path | None) -> Any:
 
 @click.command()
 @folder_argument
-@over_option
 @with_result
-def privacy(folder: Path, over: tuple[str, ...]) -> Any:
+def trust(folder: Path) -> Any:
+    """Let commands run the plug-ins of a run or study that someone else made."""
+    from sim.studies.folder import trust_folder
+
+    trusted = trust_folder(folder)
+    print(
+        *(f"Trusted: {name}" for name in trusted) if trusted else ["It has no plug-in."], sep="\n"
+    )
+    return {"trusted": trusted}
+
+
+@click.command()
+@folder_argument
+@over_option
+@click.option("--out", type=PATH, help="Where to write it. [default: DIR/privacy]")
+@with_result
+def privacy(folder: Path, over: tuple[str, ...], out: Path | None) -> Any:
     """Measure what the server learns of the frames, in a run or in each cell of a study."""
     from sim.progress import Progress
     from sim.reports.console import print_table
     from sim.reports.page import save
     from sim.reports.privacy import privacy_pictures, privacy_table
+    from sim.runs.folder import require_writable
     from sim.studies.folder import open_study
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 
@@ -117,6 +138,8 @@ def privacy(folder: Path, over: tuple[str, ...]) -> Any:
     cells = [c for c in study.cells if c.name in study.runs and is_attackable(study.runs[c.name])]
     if not cells:
         raise InputError(f"No finished, undiverged run in {folder} sends frames or smashed data.")
+    out = out or study.path / "privacy"
+    require_writable(out)
     with Progress() as progress:
         advance = progress.task("privacy")
         for done, cell in enumerate(cells):
@@ -125,7 +148,7 @@ def privacy(folder: Path, over: tuple[str, ...]) -> Any:
             leaks += [Leak(cell.labels | leak.row, leak.pictures) for leak in found]
         advance(len(cells), len(cells), f"{len(cells)} runs")
     table = privacy_table(leaks)
-    save(study.path / "privacy", [table], privacy_pictures(leaks))
     print_table(table)
-    print(f"Pictures: {study.path / 'privacy'}")
+    save(out, [table], privacy_pictures(leaks))
+    print(f"Pictures: {out}")
     return [leak.row for leak in leaks]

@@ -6,6 +6,7 @@ import numpy as np
 import safetensors.numpy
 from matplotlib.ticker import MaxNLocator
 
+from flower_amc import plugins
 from flower_amc.data import render
 from flower_amc.link import Transmission, send
 from flower_amc.metrics.intervals import mean_interval
@@ -202,12 +203,17 @@ def constellations(group: Group) -> Picture | None:
     if not labels:
         return None
     images = render(np.stack([samples[str(label)] for label in labels]).view(np.complex64), "image")
-    figure, axes = panels(2 * len(labels), len(labels), (1.5, 1.6))
-    sent = Transmission(run.settings, "uplink", 0, batch=True, own_key="scoring/uplink/0")
-    received = send({"images": images}, sent)[0]["images"]
+    hop = run.settings.uplink
+    ours = not any(map(plugins.is_reference, (hop.kind, hop.codec)))  # a report runs no plug-in
+    figure, axes = panels((1 + ours) * len(labels), len(labels), (1.5, 1.6))
     for at, label in enumerate(labels):
         show_constellation(axes[at], images[at], run.result["classes"][label])
-        show_constellation(axes[len(labels) + at], received[at])
+    if not ours:
+        return Picture("constellations", "A frame of each class.", figure)
+    sent = Transmission(run.settings, "uplink", 0, batch=True, own_key="scoring/uplink/0")
+    received = send({"images": images}, sent)[0]["images"]
+    for panel, image in zip(axes[len(labels) :], received, strict=True):
+        show_constellation(panel, image)
     axes[0].set_ylabel("before")
     axes[len(labels)].set_ylabel("after")
     uplink = describe_hop(run.settings.uplink)

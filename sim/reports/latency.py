@@ -30,8 +30,8 @@ class Latency:
             [
                 row["phase"],
                 row["scheme"],
-                f"{row['uplink_values']:,}",
-                f"{row['downlink_values']:,}",
+                number(row["uplink_values"], ","),
+                number(row["downlink_values"], ","),
             ]
             + [number(seconds, ".3g") for seconds in (*row["latency_s"], row["analog_airtime_s"])]
             for row in self.rows
@@ -47,10 +47,10 @@ class Latency:
         cuts = [
             [
                 c["cut"],
-                f"{c['lambda']:.3f}",
-                f"{c['smashed_values']:,}",
-                f"{c['times_input']:.3g}",
-                f"{c['passes_central_at']:,}",
+                number(c["lambda"], ".3f"),
+                number(c["smashed_values"], ","),
+                number(c["times_input"], ".3g"),
+                number(c["passes_central_at"], ","),
             ]
             for c in self.cuts
         ]

@@ -1,6 +1,7 @@
 """The reproduction's own tables and figures, beside the paper's numbers."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from sim.reports.canvas import Picture, legend_below, line_style, panels, styled
 from sim.reports.figures import draw_curve
 from sim.reports.latency import FIGURE_5, latency_of
 from sim.reports.summary import Group
-from sim.reports.table import MISSING, Table, number
+from sim.reports.table import Number, Table, number
 from sim.runs.folder import slug
 from sim.studies.reproduce import DATA_SNRS_DB, LINKS, PAPER_ACCURACY, QUESTIONS, SCHEMES
 
@@ -22,16 +23,17 @@ def by_condition(groups: list[Group]) -> Cells:
     return {(g.labels["scheme"], g.labels["data.snr-db"], g.labels["case"]): g for g in groups}
 
 
-def _figures(group: Group | None) -> list[str]:
+def _figures(group: Group | None) -> list[Any]:
     if group is None:
-        return ["failed", MISSING, MISSING]
+        return [Number("failed", None), number(None), number(None)]
     result = group.first.result
-    accuracy = number(result["accuracy"]) + " (diverged)" * result["diverged"]
+    text = number(result["accuracy"]) + " (diverged)" * result["diverged"]
+    accuracy = Number(text, result["accuracy"])
     return [accuracy, number(result["accuracy_over_link"]), group.snr_db("uplink")]
 
 
 def paper_tables(groups: list[Group]) -> list[Table]:
-    cells, rows = by_condition(groups), []
+    cells, rows, records = by_condition(groups), [], []
     for (place, snr_db), scheme in itertools.product(enumerate(DATA_SNRS_DB), SCHEMES):
         members = [cells.get((scheme, snr_db, link)) for link in LINKS]
         measured = [
@@ -40,8 +42,18 @@ def paper_tables(groups: list[Group]) -> list[Table]:
         ]
         ceiling = next((group.first.result["ceiling"] for group in members if group), None)
         rows.append([snr_db, scheme, *measured, number(ceiling)])
+        for link, group, paper in zip(LINKS, members, PAPER_ACCURACY[scheme][place], strict=True):
+            accuracy, over_link, _ = (figure.value for figure in _figures(group))
+            records.append(
+                {"data SNR dB": snr_db, "scheme": scheme, "link": link, "accuracy %": accuracy}
+                | {"over link %": over_link, "paper %": paper, "ceiling %": ceiling}
+            )
     note = "Test accuracy in %: at the client / over the link (the paper's figure)."
-    tables = [Table("table2", "Table II", ["data SNR dB", "scheme", *LINKS, "ceiling"], rows, note)]
+    tables = [
+        Table(
+            "table2", "Table II", ["data SNR dB", "scheme", *LINKS, "ceiling"], rows, note, records
+        )
+    ]
     columns = ["variant", "scheme", "accuracy %", "over link %", "median uplink SNR dB"]
     for question in QUESTIONS:
         pairs = itertools.product(question.variants, question.schemes)

@@ -71,6 +71,15 @@ def _identical(groups: list[Group]) -> list[str]:
     ]
 
 
+def _versions(groups: list[Group]) -> list[str]:
+    digests: dict[str, set[str]] = {}
+    for run in (run for group in groups for run in group.runs.values()):
+        for file, digest in run.result.get("fingerprints", {}).items():
+            digests.setdefault(file, set()).add(digest)
+    files = [file for file, found in digests.items() if file != "the data" and len(found) > 1]
+    return [f"Cells ran different versions of {file}; each folder has its own." for file in files]
+
+
 def remarks_on(groups: list[Group]) -> list[str]:
     lines = []
     for group in groups:
@@ -93,4 +102,4 @@ def remarks_on(groups: list[Group]) -> list[str]:
             lines.append(f"{group.name}: {unchanged:,} of {rounds:,} rounds changed nothing.")
         lines += filter(None, (result["not_scored_over_link"] for result in results))
     lines += without_effect([group.first.settings for group in groups])
-    return [*dict.fromkeys(lines), *_identical(groups)]
+    return [*dict.fromkeys(lines), *_identical(groups), *_versions(groups)]

@@ -9,7 +9,7 @@ from typing import Any
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from flower_amc.settings.sources import flatten
-from sim.reports.table import MISSING, Table, number
+from sim.reports.table import Number, Table, number
 from sim.runs.folder import Run, link_total
 from sim.studies.folder import Study
 
@@ -48,7 +48,9 @@ class Group:
             self.mean(lambda r, key=key: r["link"][hop][key])  # type: ignore[misc]
             for key in ("median_snr_db", "snr_db")
         )
-        return f"({overall:.1f})" if median is None and overall is not None else number(median)
+        if median is None and overall is not None:
+            return Number(f"({overall:.1f})", None)
+        return number(median)
 
 
 def groups_of(study: Study) -> list[Group]:
@@ -63,9 +65,10 @@ def groups_of(study: Study) -> list[Group]:
 
 def with_interval(values: Iterable[float], form: str = ".1f") -> str:
     if not (values := list(values)):
-        return MISSING
+        return number(None)
     mean, half_width = mean_interval(values)
-    return format(mean, form) + ("" if half_width is None else f" ± {half_width:.1f}")
+    text = format(mean, form) + ("" if half_width is None else f" ± {half_width:.1f}")
+    return Number(text, mean, half_width)
 
 
 def describe_hop(hop: Hop) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from sim.runs.formats import csv_bytes
 
@@ -24,10 +24,23 @@ def latex_text(text: str) -> str:
     return "".join(_LATEX.get(c, c if " " <= c < "\u0180" else f"U+{ord(c):04X}") for c in text)
 
 
-def number(value: float | None, form: str = ".1f") -> str:
+class Number(str):
+    """A figure as it is printed, which keeps its value for the CSV file."""
+
+    value: float | None
+    half_width: float | None  # of its interval
+
+    def __new__(cls, text: str, value: float | None, half_width: float | None = None) -> Self:
+        shown = super().__new__(cls, text)
+        shown.value, shown.half_width = value, half_width
+        return shown
+
+
+def number(value: float | None, form: str = ".1f") -> Number:
     if value is None:
-        return MISSING
-    return f"{value:,.0f}" if form == ".3g" and abs(value) >= 1000 else format(value, form)
+        return Number(MISSING, None)
+    form = ",.0f" if form == ".3g" and abs(value) >= 1000 else form
+    return Number(format(value, form), int(value) if value % 1 == 0 else value)
 
 
 @dataclass(frozen=True)
@@ -37,17 +50,20 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     note: str = ""
+    records: Sequence[dict[str, Any]] = ()  # for the CSV file, if a cell holds several figures
 
     def is_numeric(self, column: int) -> bool:
         return all(re.fullmatch(r"[-+−–\d.,e±()% ]*", str(row[column])) for row in self.rows)
 
     def csv(self) -> bytes:
-        def ungrouped(cell: Any) -> Any:
-            is_grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", str(cell))
-            return str(cell).replace(",", "") if is_grouped else cell
-
-        plain = [list(map(ungrouped, row)) for row in self.rows]
-        return csv_bytes([dict(zip(self.columns, row, strict=True)) for row in plain])
+        records: list[dict[str, Any]] = [{} for _ in self.rows]
+        for at, column in enumerate(self.columns):
+            cells = [row[at] for row in self.rows]
+            widths = [getattr(cell, "half_width", None) for cell in cells]
+            for record, cell, width in zip(records, cells, widths, strict=True):
+                record[column] = cell.value if isinstance(cell, Number) else cell
+                record |= {f"{column} ±": width} if set(widths) != {None} else {}
+        return csv_bytes(self.records or records)
 
     def markdown(self) -> str:
         lines = [self.columns, ["---"] * len(self.columns), *self.rows]

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ import tomli_w
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
 from flower_amc.settings.syntax import read_toml
-from sim.runs import format_1, formats
+from sim.runs import checkpoint, format_1, formats
+from sim.runs.origin import origin_files
+from sim.trust import trust_own
 
 _LOCK = ".lock"
 _LEFTOVER = re.compile(r"\.(lock|DS_Store|.*\.partial)")
@@ -47,6 +50,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def require_writable(folder: Path) -> None:
+    """Before the work whose results go there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --out.") from error
 
 
 @contextlib.contextmanager
@@ -118,6 +130,10 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def store(self, settings: Settings) -> None:
+        """Begin with settings whose plug-ins this user has named, or trusts."""
+        for name, data in origin_files(self.path, settings.plugin_names).items():
+            self.write(name, data)
+        trust_own(settings.plugin_names)
         self.write(formats.SETTINGS, tomli_w.dumps(settings.as_dict()).encode())
 
     def settings(self) -> Settings:
@@ -125,20 +141,41 @@ class RunFolder:
             raise InputError(f"{self.path} is no run folder: it has no {formats.SETTINGS}.")
         return format_1.settings(read_toml(self.path / formats.SETTINGS))
 
+    def fingerprints(self) -> dict[str, Any]:
+        """Of the data and the plug-in files, as the run found them. Empty if it has not begun."""
+        if self.has(formats.RESULT) and (found := self._result().get("fingerprints")):
+            return found
+        path = self.path / formats.CHECKPOINT
+        return checkpoint.load(path)["fingerprints"] if path.is_file() else {}
+
+    def _result(self) -> dict[str, Any]:
+        return read_json(self.path / formats.RESULT)
+
+    def _history(self, rounds: int) -> list[dict[str, Any]]:
+        path = self.path / formats.HISTORY
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            rows = list(csv.DictReader(text.splitlines()))
+            history = [{k: float(v) if v else None for k, v in row.items()} for row in rows]
+            if not rows or None in rows[-1].values() or history[-1]["round"] != rounds:
+                raise ValueError(f"it ends before round {rounds}")
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+        return history
+
     def open(self) -> Run:
         settings = self.settings()
         if not self.has(formats.RESULT):
             raise InputError(f"The run in {self.path} is not finished: use `flower-amc resume`.")
-        try:
-            lines = (self.path / formats.HISTORY).read_text(encoding="utf-8-sig").splitlines()
-            history = [
-                {k: float(v) if v else None for k, v in r.items()} for r in csv.DictReader(lines)
-            ]
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"{self.path / formats.HISTORY} is damaged: {error}") from error
-        result = read_json(self.path / formats.RESULT)
+        result = self._result()
+        history = self._history(result.get("rounds", 0))
         if result["format"] == 1:
             result, history = format_1.result(result), list(map(format_1.history_row, history))
+        elif format_1.settings(result["settings"]) != settings:
+            raise InputError(
+                f"{self.path / formats.SETTINGS} has changed since the run: result.json has its "
+                "own settings. For others, use `flower-amc evaluate` or start a new run."
+            )
         return Run(self.path, settings, result, history)
 
 

@@ -28,6 +28,10 @@ HISTORY = "history.csv"
 MODEL = "model.safetensors"
 SAMPLES = "samples.safetensors"
 METHOD = "method.safetensors"
+PERSONAL = "personal.safetensors"
+SEEN = "seen.safetensors"
+ORIGIN = "origin.json"
+STUDY = "study.json"
 CHECKPOINT = "checkpoint.safetensors"
 RESULT = "result.json"
 
@@ -119,5 +123,7 @@ def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federat
             for level, (right, frames) in sorted(test.by_snr.items())
         ],
         "distributions": at.distributions,
+        "settings": job.settings.as_dict(),
+        "fingerprints": job.fingerprints,
     }
     return json_bytes(result)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Job:
     def settings(self) -> Settings:
         return self.blueprint.settings
 
+    @cached_property
     def fingerprints(self) -> dict[str, Any]:
         """Of what the settings only name, so that a resume can tell if it has changed."""
         is_file = self.settings.data.source != "synthetic"

@@ -27,7 +27,9 @@ from sim.runs import checkpoint, format_1, formats
 from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
 from sim.runs.job import Job, prepare
 from sim.runs.loop import Write
+from sim.runs.origin import Origin
 from sim.server_app import for_job
+from sim.trust import require_trust
 
 _WORKER_BYTES = 500_000_000  # Python with torch loaded
 
@@ -96,16 +98,28 @@ def saved_state(folder: RunFolder) -> dict[str, Any] | None:
     )
 
 
+def _with_same_settings(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """The checkpoint in the present format, if it is of these settings."""
+    if saved["format"] == 1:
+        saved = format_1.checkpoint(saved, settings)
+    if not saved["settings"] or format_1.settings(saved["settings"]) != settings:
+        raise InputError("This run cannot be resumed: the settings changed since it began.")
+    return saved
+
+
+def _require_same_plugins(settings: Settings, before: Mapping[str, Any]) -> None:
+    for file, digest in plugins.digests(filter(plugins.file_of, settings.plugin_names)).items():
+        if before.get(file, digest) != digest:
+            raise InputError(f"This run cannot be resumed: {file} changed since it began.")
+
+
 def go_on_from(job: Job, saved: dict[str, Any] | None) -> None:
     if saved is None:
         return
     if reason := job.method.why_not_resumable():
         raise InputError(f"This run cannot be resumed. {reason}. Delete its checkpoint to redo it.")
-    if saved["format"] == 1:
-        saved = format_1.checkpoint(saved, job.settings)
-    if not saved["settings"] or format_1.settings(saved["settings"]) != job.settings:
-        raise InputError("This run cannot be resumed: the settings changed since it began.")
-    for what, fingerprint in job.fingerprints().items():
+    saved = _with_same_settings(saved, job.settings)
+    for what, fingerprint in job.fingerprints.items():
         if saved["fingerprints"].get(what) != fingerprint:
             raise InputError(f"This run cannot be resumed: {what} changed since it began.")
     job.saved = saved["state"]
@@ -134,9 +148,15 @@ def resume_run(path: Path, engine: str, ray: RayOptions, shown: bool) -> Run:
         if not folder.has(formats.RESULT):
             check_engine(engine, settings)
             forget_earlier_runs()
-            job = prepare(settings)
-            go_on_from(job, saved_state(folder))
+            saved, origin = saved_state(folder), Origin(path)
+            origin.hand_over_plugins(settings.plugin_names, folder.fingerprints(), as_run=False)
+            _require_same_plugins(settings, folder.fingerprints())
+            require_trust(settings.plugin_names, path)
+            job = prepare(settings, origin.load_dataset(settings))
+            go_on_from(job, saved)
             launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
+        elif saved := saved_state(folder):
+            _with_same_settings(saved, settings)
     return folder.open()
 
 

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import safetensors.numpy
 from flwr.serverapp import Grid
 
 from flower_amc import plugins
 from flower_amc.channel import ChannelGrid
+from flower_amc.data.identity import seen_in_training
 from flower_amc.errors import InputError, RunError
 from flower_amc.randomness import seeded_globals
+from flower_amc.settings.sources import NAMED_SOURCES
 from flower_amc.strategy import Round, scoring
 from flower_amc.strategy.rounds import Federation
 from flower_amc.threads import computing
@@ -20,6 +23,7 @@ from sim.roll_call import Roll
 from sim.runs import checkpoint, formats
 from sim.runs.job import Job
 from sim.runs.scorer import Scorer
+from sim.runs.watch import watching
 
 Write = Callable[[str, bytes], None]  # a file of the run folder, by name
 
@@ -45,7 +49,9 @@ class Position:
 def train(job: Job, grid: Grid, roll: Roll, write: Write, advance: Advance) -> None:
     try:
         with computing(job.settings.threads.server or 1):
-            Loop(job, grid, roll, write).run(advance)
+            loop = Loop(job, grid, roll, write)
+            with watching(loop.federation):
+                loop.run(advance)
     except (InputError, RunError):
         raise
     except Exception as error:
@@ -62,7 +68,6 @@ class Loop:
             self.grid, roll.nodes, job.blueprint, self.rounds, job.mean_frames
         )
         self.scorer, self.at = Scorer(job), Position()
-        self.fingerprints = job.fingerprints()
 
     def run(self, advance: Advance) -> None:
         at = self.at = self._restore(self.job.saved) if self.job.saved else self.at
@@ -86,6 +91,12 @@ class Loop:
         at.diverged |= not test.finite
         self.write(formats.HISTORY, formats.csv_bytes(at.history))
         self.write(formats.MODEL, formats.model_bytes(self.scorer.model.weights()))
+        if self.scorer.personal_weights:
+            self.write(formats.PERSONAL, formats.model_bytes(self.scorer.personal_weights))
+        if self.job.dataset and self.settings.data.source not in NAMED_SOURCES:
+            self.write(
+                formats.SEEN, safetensors.numpy.save(dict(seen_in_training(self.job.dataset)))
+            )
         if state := self.method.inference_state():
             self.write(formats.METHOD, checkpoint.dumps(state))
         self.write(formats.SAMPLES, formats.sample_bytes(self.job.dataset))
@@ -135,7 +146,7 @@ class Loop:
 
     def _checkpoint(self, state: dict[str, Any] | None) -> None:
         saved = {"format": formats.FORMAT, "settings": self.settings.as_dict()}
-        saved |= {"fingerprints": self.fingerprints, "state": state}
+        saved |= {"fingerprints": self.job.fingerprints, "state": state}
         self.write(formats.CHECKPOINT, checkpoint.dumps(saved))
         if state:
             self.write(formats.HISTORY, formats.csv_bytes(self.at.history))

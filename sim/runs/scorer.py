@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from flower_amc.data import Frames
-from flower_amc.metrics.scoring import Tally, evaluating, inputs_of, recalibrate, tally
+from flower_amc.metrics.scoring import Tally, evaluating, inputs_of, recalibrate, tally_models
 from flower_amc.strategy import Average, Learner, Round, scoring
 from flower_amc.strategy.inference import Trained
 from sim.runs import checkpoint
@@ -18,11 +19,19 @@ MOST_PERSONAL_MODELS = 100
 _QUANTILES = np.linspace(0, 1, 101)
 
 
+def personal_clients(clients: int, frames: int) -> list[int]:
+    count = min(clients, MOST_PERSONAL_MODELS, frames)
+    return [place * clients // count for place in range(count)]
+
+
 class Scorer:
     """After `score`, `self.model` holds the model as scored: client 0's, where each has its own."""
 
     def __init__(self, job: Job) -> None:
         self.job, self.model = job, Learner(job.blueprint)
+        # Of the personal models that the test frames scored, by "client/name", where it changes.
+        self.personal_weights: dict[str, torch.Tensor] = {}
+        self._later: dict[str, torch.Tensor] = {}
 
     def score(self, round: Round, part: str) -> Tally:
         score = self._here if self.job.dataset else self._at_nodes
@@ -34,27 +43,29 @@ class Scorer:
         job, settings, dataset = self.job, self.job.settings, self.job.dataset
         assert dataset
         frames: Frames = getattr(dataset, part)
-        # Personal models each score an equal share of the frames, which estimates their mean.
-        count = (
-            min(settings.clients, MOST_PERSONAL_MODELS, len(frames)) if job.method.personal else 1
-        )
         method, rounds = job.method, round.federation.rounds
         trained = Trained(
             type(method), method.crossings(), method.inference_state(), round.number, rounds
         )
-        tallies = []
-        for place in reversed(range(count)):
-            client, rows = place * settings.clients // count, slice(place, None, count)
-            self.model.load(job.method.whole_model(round, client))
+
+        def model_of(client: int) -> nn.Module:
+            self.model.load(method.whole_model(round, client))
             if settings.recalibrate:
-                own = job.shares[client] if job.method.personal else None
+                own = job.shares[client] if method.personal else None
                 recalibrate(self.model.module, dataset.train, job.blueprint, own)
-            share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
-            sender = client if job.method.personal else None
-            tallies.append(
-                tally(self.model.module, share, job.blueprint, trained, sender, 1 / count)
-            )
-        return tallies
+            if part == "test" and method.personal:
+                self._keep(client)
+            return self.model.module
+
+        owners = personal_clients(settings.clients, len(frames)) if method.personal else None
+        return [tally_models(model_of, owners, frames, job.blueprint, trained)]
+
+    def _keep(self, client: int) -> None:
+        """What clients have in common is kept once: they come last to first."""
+        for name, tensor in self.model.weights().items():
+            if name not in self._later or not torch.equal(self._later[name], tensor.cpu()):
+                self._later[name] = tensor.cpu().clone()
+                self.personal_weights[f"{client}/{name}"] = self._later[name]
 
     def _at_nodes(self, round: Round, part: str) -> list[Tally]:
         method, everyone = self.job.method, list(range(self.job.settings.clients))

@@ -61,7 +61,7 @@ def plan(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]
     for (case, own), values in itertools.product((table.cases or {"": {}}).items(), varied):
         keys = merge(base, own, changes | values)
         first = Settings.checked({"seed": keys.get("seed", 0)}).seed
-        labels = ({"case": case} if case else {}) | {k: shown(v) for k, v in values.items()}
+        labels = ({"case": case} if table.cases else {}) | {k: shown(v) for k, v in values.items()}
         planned += [(labels, keys | {"seed": first + n}) for n in range(table.seeds)]
     return planned
 

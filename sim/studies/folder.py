@@ -5,16 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from flower_amc import plugins
-from flower_amc.data.formats.raw_iq import visible_files
 from flower_amc.errors import InputError
 from flower_amc.settings import HOPS
-from flower_amc.settings.sources import NAMED_SOURCES
 from sim.runs import format_1, formats
 from sim.runs.folder import Run, RunFolder, link_total, read_json, write_atomically
+from sim.runs.origin import Origin, origin_files
 from sim.studies.cells import Cell
+from sim.trust import trust, trust_own
 
-STUDY = "study.json"
+STUDY = formats.STUDY
 RESULTS = "results.csv"
 FAILURE = "failure.txt"
 
@@ -43,33 +42,34 @@ class Study:
             for cell in self.cells
         ]
         content = {"format": formats.FORMAT, "kind": self.kind, "cells": cells}
-        write_atomically(self.path / STUDY, formats.json_bytes(content | {"files": self._files()}))
-
-    def _files(self) -> dict[str, Any]:
-        """Each plug-in file's hash, and each data source's size in bytes."""
-        names = {name for cell in self.cells for name in cell.settings.plugin_names}
-        found: dict[str, Any] = plugins.digests(filter(plugins.file_of, names))
-        for source in {cell.settings.data.source for cell in self.cells} - set(NAMED_SOURCES):
-            files = visible_files(Path(source)) if Path(source).is_dir() else [Path(source)]
-            found[source] = sum(file.stat().st_size for file in files if file.exists())
-        return found
-
-    def require_unchanged_files(self) -> None:
-        """Cells yet to start would otherwise be averaged with those of an earlier version."""
-        if 0 < len(self.runs) < len(self.cells):
-            stored = read_json(self.path / STUDY)["files"]
-            for file, now in self._files().items():
-                if stored.get(file) not in (now, 0):  # a missing data file may be supplied
-                    raise InputError(f"This study cannot be resumed: {file} has changed.")
+        for name, data in origin_files(self.path, []).items():
+            write_atomically(self.path / name, data)
+        trust_own(name for cell in self.cells for name in cell.settings.plugin_names)
+        write_atomically(self.path / STUDY, formats.json_bytes(content))
 
     def folder(self, cell: Cell) -> RunFolder:
         return RunFolder(self.path / cell.name)
 
     @cached_property
+    def _opened(self) -> dict[str, Run | str]:
+        opened: dict[str, Run | str] = {}
+        for cell in self.cells:
+            if self.folder(cell).has(formats.RESULT):
+                try:
+                    opened[cell.name] = self.folder(cell).open()
+                except InputError as error:
+                    opened[cell.name] = str(error)
+        return opened
+
+    @cached_property
     def runs(self) -> dict[str, Run]:
         """The finished cells, by name."""
-        folders = {cell.name: self.folder(cell) for cell in self.cells}
-        return {name: f.open() for name, f in folders.items() if f.has(formats.RESULT)}
+        return {name: run for name, run in self._opened.items() if isinstance(run, Run)}
+
+    @cached_property
+    def damaged(self) -> dict[str, str]:
+        """Why each finished cell that does not open does not."""
+        return {name: why for name, why in self._opened.items() if isinstance(why, str)}
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -83,6 +83,8 @@ class Study:
     def _row(self, cell: Cell) -> dict[str, Any]:
         row, folder = {"cell": cell.name, **cell.labels}, self.folder(cell)
         if cell.name not in self.runs:
+            if cell.name in self.damaged:
+                return row | {"status": "failed", "error": self.damaged[cell.name]}
             if folder.has(FAILURE):
                 error = (folder.path / FAILURE).read_text(encoding="utf-8")
                 return row | {"status": "failed", "error": error}
@@ -125,3 +127,18 @@ def open_study(path: str | Path) -> Study:
         return Study(path, content["kind"], cells)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path / STUDY} is damaged: {error}") from error
+
+
+def trust_folder(path: Path) -> list[str]:
+    """Trust the plug-ins of a run or a study: as they ran, or else as they are now."""
+    if is_study(path):
+        study = open_study(path)
+        runs = [(study.folder(cell), cell.settings) for cell in study.cells]
+    else:
+        runs = [(RunFolder(path), RunFolder(path).settings())]
+    trusted = []
+    for folder, settings in runs:
+        names, finished = settings.plugin_names, folder.has(formats.RESULT)
+        Origin(folder.path).hand_over_plugins(names, folder.fingerprints(), as_run=finished)
+        trusted += trust(names)
+    return list(dict.fromkeys(trusted))

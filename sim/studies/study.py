@@ -19,6 +19,7 @@ from sim.runs.job import prepare
 from sim.runs.launch import check_engine, resume_run
 from sim.studies.cells import Cell, SweepTable, make_cells, plan
 from sim.studies.folder import Study, is_study, open_study
+from sim.studies.going_on import prepare_to_go_on
 from sim.studies.tasks import record_failure, tasks, unfinished
 
 PAPER_METHODS = ("split", "fedavg", "central")
@@ -90,21 +91,24 @@ def start(
 ) -> Study:
     # A comparison checks all its cells first. A sweep needs one that can run; others may fail.
     loaded: dict[str, Dataset] = {}
-    faults = []
+    faults: dict[str, str] = {}  # as text: an exception would keep its cell's data alive
     for cell in cells:
         check_engine(engine, cell.settings)
     for cell in cells:
-        key = dataset_key(cell.settings)
+        key, alike = dataset_key(cell.settings), cell.settings.model_dump_json(exclude={"seed"})
+        if alike in faults:
+            continue
         try:
             loaded = loaded if key in loaded else {key: load_dataset(cell.settings)}
             prepare(cell.settings, loaded[key])
         except InputError as error:
-            faults.append(error)
+            faults[alike] = str(error)
         else:
             if kind != "compare":
                 break
-    if faults and (kind == "compare" or len(faults) == len(cells)):
-        raise faults[0]
+    else:
+        if faults:
+            raise InputError(next(iter(faults.values())))
     study = Study(Path(out).expanduser().absolute() if out else new_folder_path(kind), kind, cells)
     with claimed(study.path, new=True):
         study.store()
@@ -123,14 +127,14 @@ def resume(
     forget_earlier_runs()
     study = open_study(path)
     with claimed(path, new=False):
-        study.require_unchanged_files()
-        return _finish(study, {}, engine, ray, progress)
+        prepare_to_go_on(study)
+        return _finish(study, None, engine, ray, progress)
 
 
 def _finish(
-    study: Study, loaded: dict[str, Dataset], engine: str, ray: RayOptions, shown: bool
+    study: Study, loaded: dict[str, Dataset] | None, engine: str, ray: RayOptions, shown: bool
 ) -> Study:
-    cells = unfinished(study)
+    cells, going_on, loaded = unfinished(study), loaded is None, loaded or {}
     uses_ray = engine == "ray" and cells
     with Progress(shown) as progress, ray_session(ray) if uses_ray else contextlib.nullcontext():
         progress.say(f"Writing to {study.path}")
@@ -138,9 +142,9 @@ def _finish(
         if uses_ray and study.kind != "compare":
             from sim.studies.parallel import perform_all  # the inline engine never imports Ray
 
-            perform_all(study, tasks(study, loaded), progress_of)
+            perform_all(study, tasks(study, loaded, going_on), progress_of)
         else:
-            for task, dataset in tasks(study, loaded):
+            for task, dataset in tasks(study, loaded, going_on):
                 folder = study.folder(task.cell)
                 try:
                     task.perform(dataset, engine, ray, folder.write, progress_of(task.cell))

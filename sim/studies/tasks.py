@@ -6,7 +6,7 @@ from typing import Any
 
 from flower_amc import plugins
 from flower_amc.caches import drop_caches
-from flower_amc.data import Dataset, load_dataset
+from flower_amc.data import Dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from sim.engines.ray_session import RayOptions
@@ -16,8 +16,10 @@ from sim.runs.folder import RunFolder
 from sim.runs.job import prepare
 from sim.runs.launch import go_on_from, launch, saved_state
 from sim.runs.loop import Write
+from sim.runs.origin import Origin
 from sim.studies.cells import Cell
 from sim.studies.folder import FAILURE, Study
+from sim.studies.going_on import plugin_digests
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,21 @@ def record_failure(folder: RunFolder, reason: str) -> None:
     folder.write(FAILURE, reason.encode(errors="replace"))
 
 
-def tasks(study: Study, loaded: dict[str, Dataset]) -> Iterator[tuple[Task, Dataset]]:
+def tasks(
+    study: Study, loaded: dict[str, Dataset], going_on: bool
+) -> Iterator[tuple[Task, Dataset]]:
     """Each unfinished cell with its data. `loaded` holds the one data set in use."""
     for cell in unfinished(study):
         folder, key = study.folder(cell), dataset_key(cell.settings)
         folder.path.mkdir(exist_ok=True)
-        folder.store(cell.settings)
         (folder.path / FAILURE).unlink(missing_ok=True)
         try:
+            if going_on:
+                plugin_digests(study, cell)
+            folder.store(cell.settings)
             if key not in loaded:
                 loaded.clear()
-                loaded[key] = load_dataset(cell.settings)
+                loaded[key] = Origin(folder.path).load_dataset(cell.settings)
             task = Task(cell, plugins.sources(cell.settings.plugin_names), saved_state(folder))
         except InputError as error:
             record_failure(folder, str(error))

@@ -1,15 +1,17 @@
 """A run's model, loaded with the preprocessing that it was trained with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 from torch import nn
 
-from flower_amc.data import Dataset, Frames, load_dataset
-from flower_amc.data.loading import dataset_key
+from flower_amc import plugins
+from flower_amc.data import Dataset, load_dataset
+from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
 from flower_amc.models import Blueprint, load_weights
@@ -21,15 +23,38 @@ from flower_amc.strategy.inference import Trained
 from sim.methods import find_method
 from sim.options import given_options, with_own_options
 from sim.runs import checkpoint, formats
-from sim.runs.folder import Run
+from sim.runs.folder import Run, RunFolder
+from sim.runs.origin import Origin
+from sim.runs.scorer import personal_clients
+from sim.trust import require_trust
 
 _CHANGEABLE = ("uplink.", "downlink.", "link.", "data.")
 
 
-def load_model(run: Run) -> tuple[nn.Sequential, Blueprint]:
+def use_plugins(run: Run, references: list[str]) -> None:
+    """As they were when the run was made, and only if they are trusted."""
+    digests = RunFolder(run.path).fingerprints()
+    Origin(run.path).hand_over_plugins(references, digests, as_run=True)
+    require_trust(references, run.path)
+
+
+def load_model(run: Run, with_link: bool = False) -> tuple[nn.Sequential, Blueprint]:
+    """`with_link` is for a score over the link, which runs the method and the hops too."""
+    names = run.settings.plugin_names
+    if not run.result["crossings"]:
+        names = [
+            name
+            for name in names
+            if name not in (run.settings.method, *run.settings.strategy.values())
+        ]
+    use_plugins(run, names if with_link else [run.settings.model.name])
     settings = run.settings.model_copy(update={"device": "auto"})
     blueprint = Blueprint(settings, tuple(run.result["classes"]), run.result["frame_length"])
     model, path = blueprint.build(), run.path / formats.MODEL
+    before = RunFolder(run.path).fingerprints()
+    for module, digest in plugins.digests([settings.model.name]).items():
+        if before.get(module, digest) != digest:  # a module, of which the folder has no copy
+            raise InputError(f"The model's {module} has changed since the run in {run.path}.")
     try:
         load_weights(model.state_dict(), safetensors.torch.load_file(path))
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
@@ -58,24 +83,49 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return with_own_options(load_settings(settings, keys), given_options(settings) - set(keys))
 
 
-def unseen_data(run: Run, settings: Settings) -> Dataset:
-    """The data of `settings` in the model's classes, without a test frame that it trained on."""
-    dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
-    before = run.settings
-    sources = {settings.data.source, before.data.source}
-    if sources & set(NAMED_SOURCES) or dataset_key(settings) == dataset_key(before):
-        return dataset
-    # Another choice of frames, or a copy or a part of the file, is split differently.
-    if dataset.frame_length != run.result["frame_length"]:
-        raise InputError("Frames of another length could overlap those that it trained on.")
-    try:
-        seen = {hash(frame.tobytes()) for frame in load_dataset(before).train.iq}
+def _seen(run: Run) -> Seen:
+    path = run.path / formats.SEEN
+    if path.exists():
+        return safetensors.numpy.load_file(path)
+    try:  # format 1 has only a checksum of all its frames
+        dataset = Origin(run.path).load_dataset(run.settings)
     except InputError as error:
         raise InputError(
             f"The run's own data is needed, to leave its frames out: {error}"
         ) from None
-    test = dataset.test
-    new = np.array([hash(frame.tobytes()) not in seen for frame in test.iq])
-    if not new.any():
-        raise InputError("The model trained on all the test frames of that data.")
-    return replace(dataset, test=Frames(test.iq[new], test.labels[new], test.snr_db[new]))
+    if RunFolder(run.path).fingerprints().get("the data") != dataset.fingerprint():
+        raise InputError(
+            f"Cannot tell which frames the run trained on: {run.settings.data.source} has changed "
+            "since, or the run's checkpoint is gone."
+        )
+    return seen_in_training(dataset)
+
+
+def unseen_data(run: Run, settings: Settings) -> Dataset:
+    """The data of `settings` in the model's classes, without a test frame that it trained on."""
+    if settings.data.source == run.settings.data.source:
+        settings = Origin(run.path).located(settings)
+    dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
+    if {settings.data.source, run.settings.data.source} & set(NAMED_SOURCES):
+        return dataset
+    if dataset.frame_length != run.result["frame_length"]:
+        raise InputError("Frames of another length could overlap those that it trained on.")
+    test = unseen_test_frames(dataset, _seen(run))
+    if not len(test):
+        raise InputError("The model trained on all the test frames of that data, or beside them.")
+    return replace(dataset, test=test)
+
+
+def personal_models(run: Run, model: nn.Module) -> tuple[list[int], Callable[[int], nn.Module]]:
+    """The clients whose models the folder holds, and a loader to call for each, last to first."""
+    path, by_client = run.path / formats.PERSONAL, dict[int, dict[str, Any]]()
+    for key, tensor in (safetensors.torch.load_file(path) if path.exists() else {}).items():
+        client, _, name = key.partition("/")
+        by_client.setdefault(int(client), {})[name] = tensor
+
+    def model_of(client: int) -> nn.Module:
+        model.load_state_dict(by_client.get(client, {}), strict=False)
+        return model
+
+    frames = int(np.sum(run.result["confusion"]))
+    return personal_clients(run.settings.clients, frames) if by_client else [0], model_of

@@ -95,7 +95,7 @@ def is_attackable(run: Run) -> bool:
 
 
 def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
-    model, trained = load_model(run)
+    model, trained = load_model(run, with_link=True)
     model, method = model.cpu(), load_method(run)
     leaks = []
     for keys in combinations(over):

@@ -6,6 +6,7 @@ import torch
 
 from flower_amc.errors import InputError, RunError
 from sim import methods
+from sim.runs import watch
 
 NEEDS = {
     "Bulyan": {"strategy.num-malicious-nodes": 1, "clients": 7},
@@ -132,3 +133,27 @@ def test_flowers_strategies_neither_wait_for_ever_nor_pass_off_an_untrained_mode
         train("flwr.serverapp.strategy:FedAvg", {"strategy.fraction-train": 50})
     with pytest.raises(RunError, match="gave no model"):
         train("flwr.serverapp.strategy:Bulyan", dropout=0.1)
+
+
+def test_a_model_too_large_for_the_machine_is_refused_before_it_is_built(train, tmp_path):
+    (tmp_path / "m.py").write_text("import torch\nnet = lambda: [torch.nn.Linear(10**6, 10**6)]")
+    with pytest.raises(InputError, match=r"would need about 16,000\.0 GB"):
+        train(changes={"model.name": f"{tmp_path}/m.py:net"})
+
+
+def test_a_handler_that_hangs_is_named_with_its_client(train, tmp_path, monkeypatch, capsys):
+    """The second client waits until its name has been printed."""
+    (tmp_path / "m.py").write_text(
+        "import sys, time\n"
+        "from strategies.fedavg import *\n"
+        "class C(FedAvgClient):\n"
+        "    def prepare(self, upload):\n"
+        "        for _ in range(3000 * self.index):\n"
+        "            if 'Client 1' in sys.stderr.getvalue(): break\n"
+        "            time.sleep(0.01)\n"
+        "        return upload\n"
+        "class M(FedeAMC): client = C"
+    )
+    monkeypatch.setattr(watch, "PATIENCE_SECONDS", 0.2)
+    train(f"{tmp_path}/m.py:M", rounds=1)
+    assert "Client 1 has not answered 'train' for" in capsys.readouterr().err

@@ -51,6 +51,34 @@ def test_differences_are_paired_by_seed(sweep):
     assert row[1] == f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
 
 
+def test_a_reports_csv_holds_numbers_as_numbers_and_labels_as_they_are(cli, sweep):
+    study = sweep({"uplink.client-distances-m": [[100, 200], [50]]}, seeds=2)
+    assert cli("report", study.path).exit_code == 0
+    row, _ = csv.DictReader((study.path / "report/accuracy.csv").read_text("utf-8").splitlines())
+    a, b = (each["accuracy"] for each in study.rows[:2])
+    assert (row["uplink.client-distances-m"], int(row["values sent"])) == (
+        "100,200",
+        study.rows[0]["values"],
+    )
+    assert float(row["accuracy %"]) == pytest.approx((a + b) / 2)
+    assert float(row["accuracy % ±"]) == pytest.approx(12.706 * abs(a - b) / 2, abs=0.01)
+
+
+def test_a_case_without_a_name_runs_and_prints_in_an_ascii_locale(shell, tiny_file, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    tiny_file.write_text(tiny_file.read_text() + '\n[sweep.cases]\n"" = {}\n"é" = { lr = 0.1 }')
+    assert "Accuracy" in shell("flower-amc", "sweep", tiny_file, "--engine=inline").stdout
+
+
+def test_a_fault_that_all_seeds_share_is_found_on_one_data_set(sweep, monkeypatch):
+    loads, load = [], studies.load_dataset
+    monkeypatch.setattr(studies, "load_dataset", lambda s: loads.append(s.seed) or load(s))
+    for keys, message in (({"model.name": "resnet"}, "'resnet18'"), ({"model.cut": 9}, "1 to 4")):
+        with pytest.raises(InputError, match=message):
+            sweep({}, seeds=200, **keys)
+    assert loads == [0]
+
+
 def test_a_strategy_key_goes_to_the_methods_that_have_it(sweep):
     with pytest.raises(InputError, match=r"Unknown setting 'strategy\.nu'"):
         sweep({"method": ["split", "fedprox"]}, **{"strategy.nu": 1})
@@ -90,7 +118,7 @@ def test_reproduce_makes_every_table_and_figure(cli):
     assert "runs: about" in done.stderr
     report = sim.resume("r").path / "report"
     rows = list(csv.reader((report / "table2.csv").read_text().splitlines()))
-    assert (len(rows), rows[1][2][-6:], rows[12][5][-6:]) == (13, "(81.2)", "(93.4)")
+    assert (len(rows), rows[1][5], rows[48][5]) == (49, "81.2", "93.4")
     assert len(list(report.glob("fig[345]*.pdf"))) == 3
     assert "failed" not in (report / "report.html").read_text()
 
