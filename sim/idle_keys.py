@@ -9,8 +9,8 @@ from flower_amc.settings.sources import flatten
 from strategies import BUILT_IN
 
 _ANALOG_ONLY = ("power", "equalise", "gain-floor", "spread")
-_NOT_IDEAL = ("snr-db", "fading", "distance-m", "client-distances-m", "path-loss-exponent")
-_UNUSED_HOPS = {"central": ("relay",), "local": ("uplink", "relay")}  # delivery takes the downlink
+_OF_THE_MEAN_SNR = ("snr-db", "distance-m", "client-distances-m", "path-loss-exponent")
+_OF_DELIVERY = ("kind", "bandwidth-hz", "power-mw", *_OF_THE_MEAN_SNR)
 _RELAYING = ("split", "u-split")
 _WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "local")
 
@@ -19,16 +19,17 @@ Reasons = Iterator[tuple[Sequence[str], str]]  # keys, and why they are idle
 
 def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
     ours = method in BUILT_IN
-    if name in _UNUSED_HOPS.get(method, ()) or (
-        name == "relay" and ours and method not in _RELAYING
-    ):
-        yield [key for key, _ in Hop.declared()], f"{method} does not use the {name}"
+    keys = [key for key, _ in Hop.declared()]
+    if method == "local" or (name == "relay" and ours and method not in _RELAYING):
+        yield keys, f"{method} does not use the {name}"
+    if (method, name) == ("central", "downlink"):
+        yield [key for key in keys if key not in _OF_DELIVERY], "central does not use it to train"
     if hop.kind not in KINDS or ":" in hop.codec:
         return
     is_kind = f"the {name} is {hop.kind}"
     rounds = hop.kind == "digital" or (hop.kind == "analog" and not ours)  # it may use `digital`
     if hop.kind == "ideal":
-        yield _NOT_IDEAL, is_kind
+        yield ("fading", *_OF_THE_MEAN_SNR), is_kind
     if hop.kind != "analog":
         yield _ANALOG_ONLY, is_kind
     if not rounds:

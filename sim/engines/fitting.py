@@ -1,10 +1,23 @@
 """How many workers a Ray cluster holds."""
 
 import math
+import sys
+import time
 
 import ray
 
 from flower_amc.errors import InputError
+
+_SETTLING_SECONDS = 2.0  # for the workers of the run before to be counted out
+
+
+def _free_cpus(wanted: float) -> float:
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while (free := ray.available_resources().get("CPU", 0)) < wanted:
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    return free
 
 
 def fit_workers(most_workers: int, cpus: float, gpus: float | None) -> tuple[int, dict[str, float]]:
@@ -23,4 +36,9 @@ def fit_workers(most_workers: int, cpus: float, gpus: float | None) -> tuple[int
     )
     if not room:
         raise InputError(f"No Ray node has {cpus:g} CPUs and {gpus:g} GPUs for one client.")
-    return min(most_workers, room), {"num_cpus": cpus, "num_gpus": gpus}
+    workers = min(most_workers, room)
+    free = _free_cpus(workers * cpus)  # other jobs may hold the rest
+    if not free:
+        print("Waiting for a CPU: other jobs hold all of the Ray cluster's.", file=sys.stderr)
+    cpus = min(cpus, free or 1)
+    return max(1, min(workers, int(free / cpus + 1e-6))), {"num_cpus": cpus, "num_gpus": gpus}

@@ -1,5 +1,6 @@
 """The non-public names of Flower and Ray that the engines use. A test fails if one moves."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -47,5 +48,21 @@ def ray_kept_to_this_machine() -> Iterator[None]:
     with (
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+@contextmanager
+def ray_leaving_signals_to_us() -> Iterator[None]:
+    """For `ray.init`: no SIGTERM handler, and processes that a signal to our group passes by.
+
+    The driver aborts if they end before it has shut down.
+    """
+    from ray._private import services, utils
+
+    apart = functools.partial(services.ConsolePopen, start_new_session=True)
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(services, "ConsolePopen", apart),
     ):
         yield

@@ -4,9 +4,11 @@ import contextlib
 import logging
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ from unittest import mock
 import psutil
 
 from flower_amc.errors import RunError
-from sim.engines.private_names import ray_kept_to_this_machine
+from sim.engines.private_names import ray_kept_to_this_machine, ray_leaving_signals_to_us
 
 _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the first that it reads
 
@@ -48,6 +50,24 @@ class RayOptions:
 
 
 @contextlib.contextmanager
+def _stops_deferred() -> Iterator[None]:
+    """A half-started Ray cannot be shut down. Putting handlers back also ousts its own."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    stops: list[int] = []
+    kinds = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(kind, lambda number, _: stops.append(number)) for kind in kinds]
+    try:
+        yield
+    finally:
+        for kind, handler in zip(kinds, handlers, strict=True):
+            signal.signal(kind, handler or signal.SIG_DFL)
+        if stops:
+            signal.raise_signal(stops[0])
+
+
+@contextlib.contextmanager
 def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
     """Ray, until the block ends. A session that is already open is used, and left open."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -70,20 +90,22 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
         ending = stack.enter_context(contextlib.ExitStack())
         stack.callback(ray.shutdown)
         others = set(psutil.Process().children(recursive=True))
-        try:
-            with (
-                contextlib.chdir(empty),
-                ray_kept_to_this_machine() if local else contextlib.nullcontext(),
-            ):
-                ray.init(**arguments)
-        except Exception as error:
-            raise RunError(f"Ray did not start: {error}") from error
-        started = set(psutil.Process().children(recursive=True)) - others
-        pids = [str(process.pid) for process in started]
-        command = [sys.executable, "-P", "-c", _WATCHDOG, *pids]
-        ending.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        )
+        with _stops_deferred():
+            try:
+                with (
+                    contextlib.chdir(empty),
+                    ray_leaving_signals_to_us(),
+                    ray_kept_to_this_machine() if local else contextlib.nullcontext(),
+                ):
+                    ray.init(**arguments)
+            except Exception as error:
+                raise RunError(f"Ray did not start: {error}") from error
+            started = set(psutil.Process().children(recursive=True)) - others
+            pids = [str(process.pid) for process in started]
+            command = [sys.executable, "-P", "-c", _WATCHDOG, *pids]
+            ending.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            )
         yield
 
 

@@ -30,10 +30,16 @@ def test_pet_cgdnn_has_its_published_size():
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_every_model_trains_split(train, name, precision):
-    run = train(changes={"model.name": name}, precision=precision)
-    assert 0 < run.history[-1]["loss"] < 5
+def test_every_model_moves_the_same_way_in_bf16_as_in_fp32(train, weights, name):
+    def moves(precision):
+        run = train(
+            changes={"model.name": name, "link.kind": "ideal"}, precision=precision, rounds=1
+        )
+        start = Blueprint(run.settings, tuple(run.result["classes"]), 128).build()
+        return torch.cat([(weights(run)[k] - p).flatten() for k, p in start.named_parameters()])
+
+    exact, rounded = moves("fp32"), moves("bf16")
+    assert 0 < (rounded - exact).norm() < 0.7 * exact.norm()
 
 
 @pytest.mark.parametrize("name", ["resnet18", "cnn1d"])

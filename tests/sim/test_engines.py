@@ -123,6 +123,15 @@ class TestOnOneRaySession:
         assert (tmp_path / "died").exists()
         assert_identical(weights(run), weights(train(momentum=0.9)))
 
+    def test_a_partly_busy_cluster_lends_what_is_free(self, train, weights):
+        import ray
+
+        other_job = ray.remote(num_cpus=1)(type("Holder", (), {})).remote()
+        ray.get(other_job.__ray_ready__.remote())
+        keys = {"threads.client": 2}
+        assert_identical(*(weights(train("fedavg", keys, engine)) for engine in ("inline", "ray")))
+        ray.kill(other_job)
+
     def test_each_node_gets_its_messages_in_order_and_keeps_its_state(self):
         import ray
 
@@ -191,7 +200,7 @@ def test_the_inline_engine_never_imports_ray(shell, tiny_file):
 
 
 def test_the_private_names_that_we_use_have_not_moved():
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, services, utils
 
     private_names.become_part_of(7)
     message = Message(RecordDict({"a": ArrayRecord([np.ones(99_999)])}), 5, "train")
@@ -201,4 +210,5 @@ def test_the_private_names_that_we_use_have_not_moved():
     copy = wire.from_wire(pickle.loads(pickle.dumps(wire.to_wire(message))))
     assert (copy.metadata, copy.content) == (message.metadata, message.content)
     assert callable(node.Node.start_api_server)
+    assert callable(services.ConsolePopen) and callable(utils.set_sigterm_handler)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)

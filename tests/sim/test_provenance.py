@@ -53,7 +53,7 @@ def test_nor_one_from_among_its_training_frames_in_a_recording(train, tmp_path, 
             where |= {
                 np.signbit(f.real).tobytes(): (label, number, n) for n, f in enumerate(samples)
             }
-    run = train(changes={"data.source": tmp_path / "r", "data.frames-per-class": 20})
+    run = train(changes={"data.source": tmp_path / "r", "data.frames-per-class": 20}, seed=2)
     own, leaks = load_dataset(run.settings), 0
     trained = [where[frame] for frame in fingerprints(own.train)]
 

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 import random
@@ -126,3 +127,30 @@ def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
     written = [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")]
     sim.resume(tmp_path / "s", progress=False)
     assert [p.stat().st_mtime_ns for p in tmp_path.glob("s/*/*")] == written
+
+
+@pytest.mark.parametrize("during", ["start-up", "training"])
+def test_sigterm_to_the_whole_group_acts_as_ctrl_c(shell, tiny_file, tmp_path, during):
+    words = ["run", tiny_file, "--rounds=99999", "--set=checkpoint-seconds=0", "--out=r"]
+    driver = subprocess.Popen(
+        ["flower-amc", *words], cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True
+    )
+    own, started = psutil.Process(driver.pid), set()
+
+    def has_come():
+        with contextlib.suppress(psutil.Error):
+            started.update(own.children(recursive=True))
+            if during == "start-up":
+                return any(p.is_running() and p.name() == "gcs_server" for p in started)
+        return (tmp_path / "r/history.csv").exists()
+
+    while not has_come():
+        assert driver.poll() is None, driver.stderr.read()
+        time.sleep(0.05)
+    os.killpg(driver.pid, signal.SIGTERM)
+    while driver.poll() is None:
+        has_come()
+        time.sleep(0.05)
+    assert driver.returncode == 130
+    assert driver.stderr.read().decode().splitlines()[-1].startswith("Stopped.")
+    assert [p for p in psutil.wait_procs(started, 20)[1] if p.status() != "zombie"] == []

@@ -87,11 +87,16 @@ def test_raw_upload_leaks_the_frames_until_noise_drowns_them(cli, train, monkeyp
     assert (run.path / "privacy/privacy-rebuilt.png").exists()
 
 
-def test_a_set_model_does_not_leak_the_samples(cli, train, monkeypatch):
-    monkeypatch.setattr(privacy, "ATTACK_STEPS", 20)
-    run = train(changes=LEARNS | {"data.frames-per-class": 300})
-    (row,) = json.loads(cli("privacy", run.path, "--json").stdout)
-    assert min(row["error_with_lower"], row["error_without_lower"]) > 0.97 * row["error_class_mean"]
+def test_the_attack_that_rebuilds_a_convolutions_samples_fails_on_a_set_model(
+    cli, train, monkeypatch
+):
+    def left_of_the_error(name):
+        run = train(changes=LEARNS | {"data.frames-per-class": 300, "model.name": name}, rounds=9)
+        (row,) = json.loads(cli("privacy", run.path, "--json").stdout)
+        return min(row["error_with_lower"], row["error_without_lower"]) / row["error_class_mean"]
+
+    monkeypatch.setattr(privacy, "ATTACK_STEPS", 60)
+    assert left_of_the_error("cnn1d") < 0.8 < 0.97 < left_of_the_error("deepset")
 
 
 def test_the_sigmf_example_classifies_held_out_recordings(cli, root, samples, tmp_path):
