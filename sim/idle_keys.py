@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from flower_amc.errors import InputError
 from flower_amc.link.kinds import KINDS
 from flower_amc.settings import HOPS, Hop, Settings
-from flower_amc.settings.sources import flatten
+from flower_amc.settings.sources import flatten, merge
+from sim.runs import format_1
 from strategies import BUILT_IN
 
 _ANALOG_ONLY = ("power", "equalise", "gain-floor", "spread")
@@ -91,12 +92,17 @@ def require_effect(keys: Sequence[str], cells: Sequence[Settings]) -> None:
 def without_effect(cells: Sequence[Settings]) -> list[str]:
     """A line for each key of the link or the data that was changed in vain in all of the cells."""
     defaults, changed = flatten(Settings().as_dict()), dict[str, list[tuple[str, str | None]]]()
+    earlier = merge(format_1.DEFAULTS)
     for settings in cells:
         idle = idle_keys(settings)
         for key, value in flatten(settings.as_dict()).items():
             section, _, name = key.partition(".")
             # Presets set the link for all methods, so a hop that goes unused is no news.
-            if value != defaults.get(key) and name and "does not use" not in idle.get(key, ""):
+            if (
+                value not in (defaults.get(key), earlier.get(key))
+                and name
+                and "does not use" not in idle.get(key, "")
+            ):
                 changed.setdefault(name if section in HOPS else key, []).append(
                     (key, idle.get(key))
                 )

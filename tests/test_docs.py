@@ -12,7 +12,7 @@ import sigmf
 from click.testing import CliRunner
 
 from flower_amc import link, strategy
-from flower_amc.settings import sources
+from flower_amc.settings import Settings, sources
 from sim.cli import simulation
 from sim.runs import launch
 from sim.studies import study
@@ -41,6 +41,8 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
 
     def read_tiny(source):
         keys, table = read_source(source)
+        if isinstance(source, Settings):
+            return keys, table
         return keys | tiny | {"data.frames-per-class": 30}, table
 
     def start_inline(kind, cells, out, engine, *rest):

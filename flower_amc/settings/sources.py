@@ -89,8 +89,11 @@ def locate(source: str | Path) -> Path:
     return path
 
 
-def read_source(source: str | Path) -> tuple[Flat, dict[str, Any]]:
+def read_source(source: str | Path | Settings) -> tuple[Flat, dict[str, Any]]:
     """A preset's or file's settings, with paths relative to it, and its [sweep] table."""
+    if isinstance(source, Settings):
+        replaced = {"replaced-method": source.replaced_method} if source.replaced_method else {}
+        return flatten(source.as_dict()) | replaced, {}
     path = locate(source)
     values = read_toml(path)
     sweep = values.pop("sweep", {})
@@ -188,5 +191,4 @@ def load_settings(
     >>> load_settings("quick", {"uplink.snr-db": 10}, method="fedavg").uplink.snr_db
     10.0
     """
-    base = source.as_dict() if isinstance(source, Settings) else read_source(source)[0]
-    return build(base, {**(changes or {}), **keys})
+    return build(read_source(source)[0], {**(changes or {}), **keys})

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import tomli_w
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
 from flower_amc.settings.syntax import read_toml
 from sim.runs import checkpoint, format_1, formats
-from sim.runs.origin import origin_files
+from sim.runs.origin import Origin, origin_files
 from sim.trust import trust_own
 
 _LOCK = ".lock"
@@ -119,6 +118,10 @@ class Run:
         return self.result["accuracy"]
 
 
+class SettingsEdited(InputError):
+    """A finished run's files are whole, but its settings.toml is not its own."""
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -134,7 +137,7 @@ class RunFolder:
         for name, data in origin_files(self.path, settings.plugin_names).items():
             self.write(name, data)
         trust_own(settings.plugin_names)
-        self.write(formats.SETTINGS, tomli_w.dumps(settings.as_dict()).encode())
+        self.write(formats.SETTINGS, formats.settings_bytes(settings))
 
     def settings(self) -> Settings:
         if not self.has(formats.SETTINGS):
@@ -142,11 +145,15 @@ class RunFolder:
         return format_1.settings(read_toml(self.path / formats.SETTINGS))
 
     def fingerprints(self) -> dict[str, Any]:
-        """Of the data and the plug-in files, as the run found them. Empty if it has not begun."""
-        if self.has(formats.RESULT) and (found := self._result().get("fingerprints")):
-            return found
-        path = self.path / formats.CHECKPOINT
-        return checkpoint.load(path)["fingerprints"] if path.is_file() else {}
+        """Of the data and the plug-in files, as the run found them. Empty if unknown."""
+        with contextlib.suppress(InputError, KeyError):
+            return self._result()["fingerprints"]
+        with contextlib.suppress(InputError):
+            return checkpoint.load(self.path / formats.CHECKPOINT)["fingerprints"]
+        return {}
+
+    def origin(self) -> Origin:
+        return Origin(self.path, self.fingerprints())
 
     def _result(self) -> dict[str, Any]:
         return read_json(self.path / formats.RESULT)
@@ -172,7 +179,7 @@ class RunFolder:
         if result["format"] == 1:
             result, history = format_1.result(result), list(map(format_1.history_row, history))
         elif format_1.settings(result["settings"]) != settings:
-            raise InputError(
+            raise SettingsEdited(
                 f"{self.path / formats.SETTINGS} has changed since the run: result.json has its "
                 "own settings. For others, use `flower-amc evaluate` or start a new run."
             )

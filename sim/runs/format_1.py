@@ -11,14 +11,16 @@ from flower_amc.settings import HOPS, Settings
 from flower_amc.settings.sources import build, flatten, with_filled_in
 
 # Format 1 hashed the settings that differed from its defaults. These have changed since.
-_DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.gradient": "straight"}
+DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.gradient": "straight"}
 
 
 def settings(stored: Mapping[str, Any]) -> Settings:
     """Stored settings of any format. Format 1 has no codec, and its gradients saw no fade."""
     uplink = stored.get("uplink")
     is_old = isinstance(uplink, Mapping) and "codec" not in uplink
-    return build(_DEFAULTS if is_old else {}, with_filled_in(flatten(stored)))
+    return build(
+        DEFAULTS if is_old else {}, with_filled_in(flatten(stored)), {"replaced-method": None}
+    )
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def checkpoint(stored: dict[str, Any], now: Settings) -> dict[str, Any]:
         }
 
     text = pydantic_core.to_json(
-        departures(now.model_dump(exclude={"filled_in"}), build(_DEFAULTS).model_dump())
+        departures(now.model_dump(exclude={"filled_in"}), build(DEFAULTS).model_dump())
     )
     same = hashlib.sha256(text).hexdigest() == stored["fingerprints"]["the settings"]
     if state := stored["state"]:

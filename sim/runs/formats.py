@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
+import tomli_w
 
 if TYPE_CHECKING:
     from flower_amc.data import Dataset
     from flower_amc.link import Usage
     from flower_amc.metrics.scoring import Tally
+    from flower_amc.settings import Settings
     from flower_amc.strategy import Weights
     from flower_amc.strategy.rounds import Federation
     from sim.runs.job import Job
@@ -56,6 +58,10 @@ def json_bytes(value: Any) -> bytes:
     """Strict JSON: a number that is not finite becomes null."""
     plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
     return json.dumps(plain, indent=1).encode()
+
+
+def settings_bytes(settings: "Settings") -> bytes:
+    return tomli_w.dumps(settings.as_dict()).encode()
 
 
 def model_bytes(weights: "Weights") -> bytes:

@@ -27,7 +27,6 @@ from sim.runs import checkpoint, format_1, formats
 from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
 from sim.runs.job import Job, prepare
 from sim.runs.loop import Write
-from sim.runs.origin import Origin
 from sim.server_app import for_job
 from sim.trust import require_trust
 
@@ -148,9 +147,9 @@ def resume_run(path: Path, engine: str, ray: RayOptions, shown: bool) -> Run:
         if not folder.has(formats.RESULT):
             check_engine(engine, settings)
             forget_earlier_runs()
-            saved, origin = saved_state(folder), Origin(path)
-            origin.hand_over_plugins(settings.plugin_names, folder.fingerprints(), as_run=False)
-            _require_same_plugins(settings, folder.fingerprints())
+            saved, origin = saved_state(folder), folder.origin()
+            origin.hand_over_plugins(settings.plugin_names, as_run=False)
+            _require_same_plugins(settings, origin.fingerprints)
             require_trust(settings.plugin_names, path)
             job = prepare(settings, origin.load_dataset(settings))
             go_on_from(job, saved)
@@ -172,6 +171,6 @@ def run(
 ) -> Run:
     """Train once, on a preset, a file or Settings with `changes` and `keys` on top."""
     settings = load_settings(source, changes, **keys)
-    if not isinstance(source, Settings) and read_source(source)[1]:
+    if read_source(source)[1]:
         Progress(progress).say(f"This is one run: the [sweep] table of {source} is for `sweep`.")
     return run_in(settings, out, engine, RayOptions.at(ray_address), progress)

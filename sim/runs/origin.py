@@ -1,5 +1,6 @@
 """The files outside a folder that its settings name: plug-ins and data. Projects get moved."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -31,6 +32,7 @@ def origin_files(folder: Path, references: list[str]) -> dict[str, bytes]:
 @dataclass(frozen=True)
 class Origin:
     folder: Path
+    fingerprints: Mapping[str, Any]  # of those files, as the run found them
 
     def find(self, path: str) -> Path:
         """The file in the same place beside the folder, if there is one; else where it was."""
@@ -47,17 +49,25 @@ class Origin:
     def located(self, settings: Settings) -> Settings:
         if settings.data.source in NAMED_SOURCES:
             return settings
-        data = settings.data.model_copy(update={"source": str(self.find(settings.data.source))})
-        return settings.model_copy(update={"data": data})
+        was, now = Path(settings.data.source), self.find(settings.data.source)
+        data = settings.data.model_copy(update={"source": str(now)})
+        moved, before = (
+            settings.model_copy(update={"data": data}),
+            self.fingerprints.get("the data"),
+        )
+        if before and now != was and was.exists():  # a copy, or another file of the same name
+            with contextlib.suppress(InputError):
+                if load_dataset(moved).fingerprint() == before:
+                    return moved
+            return settings
+        return moved
 
     def load_dataset(self, settings: Settings) -> Dataset:
         return load_dataset(self.located(settings))
 
-    def hand_over_plugins(
-        self, references: list[str], digests: Mapping[str, Any], as_run: bool
-    ) -> None:
+    def hand_over_plugins(self, references: list[str], as_run: bool) -> None:
         """Load each file from where it now is, or from its copy: always so if `as_run`."""
-        sources = {}
+        sources, digests = {}, self.fingerprints
         for file in set(filter(None, map(plugins.file_of, references))):
             own, copy = self.find(file), self.folder / copy_name(str(digests.get(file)))
             choices = [path for path in ((copy, own) if as_run else (own, copy)) if path.is_file()]

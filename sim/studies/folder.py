@@ -9,7 +9,7 @@ from flower_amc.errors import InputError
 from flower_amc.settings import HOPS
 from sim.runs import format_1, formats
 from sim.runs.folder import Run, RunFolder, link_total, read_json, write_atomically
-from sim.runs.origin import Origin, origin_files
+from sim.runs.origin import origin_files
 from sim.studies.cells import Cell
 from sim.trust import trust, trust_own
 
@@ -51,14 +51,14 @@ class Study:
         return RunFolder(self.path / cell.name)
 
     @cached_property
-    def _opened(self) -> dict[str, Run | str]:
-        opened: dict[str, Run | str] = {}
+    def _opened(self) -> dict[str, Run | InputError]:
+        opened: dict[str, Run | InputError] = {}
         for cell in self.cells:
             if self.folder(cell).has(formats.RESULT):
                 try:
                     opened[cell.name] = self.folder(cell).open()
                 except InputError as error:
-                    opened[cell.name] = str(error)
+                    opened[cell.name] = error
         return opened
 
     @cached_property
@@ -67,9 +67,9 @@ class Study:
         return {name: run for name, run in self._opened.items() if isinstance(run, Run)}
 
     @cached_property
-    def damaged(self) -> dict[str, str]:
+    def damaged(self) -> dict[str, InputError]:
         """Why each finished cell that does not open does not."""
-        return {name: why for name, why in self._opened.items() if isinstance(why, str)}
+        return {name: why for name, why in self._opened.items() if isinstance(why, InputError)}
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -84,7 +84,7 @@ class Study:
         row, folder = {"cell": cell.name, **cell.labels}, self.folder(cell)
         if cell.name not in self.runs:
             if cell.name in self.damaged:
-                return row | {"status": "failed", "error": self.damaged[cell.name]}
+                return row | {"status": "failed", "error": str(self.damaged[cell.name])}
             if folder.has(FAILURE):
                 error = (folder.path / FAILURE).read_text(encoding="utf-8")
                 return row | {"status": "failed", "error": error}
@@ -139,6 +139,6 @@ def trust_folder(path: Path) -> list[str]:
     trusted = []
     for folder, settings in runs:
         names, finished = settings.plugin_names, folder.has(formats.RESULT)
-        Origin(folder.path).hand_over_plugins(names, folder.fingerprints(), as_run=finished)
+        folder.origin().hand_over_plugins(names, as_run=finished)
         trusted += trust(names)
     return list(dict.fromkeys(trusted))

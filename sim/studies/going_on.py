@@ -7,7 +7,7 @@ from flower_amc import plugins
 from flower_amc.errors import InputError
 from flower_amc.settings.sources import NAMED_SOURCES
 from sim.runs import formats
-from sim.runs.origin import Origin
+from sim.runs.folder import SettingsEdited
 from sim.studies.cells import Cell
 from sim.studies.folder import FAILURE, Study
 from sim.trust import require_trust
@@ -16,7 +16,7 @@ from sim.trust import require_trust
 def plugin_digests(study: Study, cell: Cell) -> dict[str, str]:
     """Of a cell's plug-in files as they are now, which are handed over."""
     folder, names = study.folder(cell), cell.settings.plugin_names
-    Origin(folder.path).hand_over_plugins(names, folder.fingerprints(), as_run=False)
+    folder.origin().hand_over_plugins(names, as_run=False)
     return plugins.digests(filter(plugins.file_of, names))
 
 
@@ -33,7 +33,7 @@ def _require_same_data(study: Study, waiting: list[Cell]) -> None:
     for source in {cell.settings.data.source for cell in waiting} & set(finished):
         folder = study.folder(finished[source])
         if source not in NAMED_SOURCES and (before := folder.fingerprints().get("the data")):
-            now = Origin(folder.path).load_dataset(finished[source].settings).fingerprint()
+            now = folder.origin().load_dataset(finished[source].settings).fingerprint()
             if now != before:
                 raise InputError(f"This study cannot be resumed: {source} has changed.")
 
@@ -44,7 +44,13 @@ def prepare_to_go_on(study: Study) -> None:
     finished = {_but_for_the_seed(c): c for c in study.cells if c.name in study.runs}
     stale: list[Path] = []
     for cell in waiting:
-        folder, now = study.folder(cell), plugin_digests(study, cell)
+        folder, damage = study.folder(cell), study.damaged.get(cell.name)
+        if isinstance(damage, SettingsEdited):
+            raise damage
+        try:
+            now = plugin_digests(study, cell)
+        except InputError:
+            continue  # it fails on its own, when its turn comes
         sibling = finished.get(_but_for_the_seed(cell))
         if sibling and (files := _changed(now, study.folder(sibling).fingerprints())):
             raise InputError(
@@ -52,9 +58,10 @@ def prepare_to_go_on(study: Study) -> None:
                 f"averaged with {sibling.name}. Delete the finished seeds to have them redone."
             )
         require_trust(cell.settings.plugin_names, study.path)
-        mended = folder.has(FAILURE) and _changed(now, folder.fingerprints())
-        if mended or cell.name in study.damaged:
+        before = folder.fingerprints()
+        mended = folder.has(FAILURE) and _changed(now, before)
+        if damage or mended or not before:
             stale += [folder.path / formats.CHECKPOINT, folder.path / formats.RESULT]
     _require_same_data(study, waiting)
-    for path in stale:
-        path.unlink(missing_ok=True)
+    for path in filter(Path.exists, stale):
+        path.replace(path.with_name(f"{path.name}.replaced"))

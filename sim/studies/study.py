@@ -10,7 +10,7 @@ from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError, RunError
 from flower_amc.machine import core_count
 from flower_amc.settings import Settings
-from flower_amc.settings.sources import Flat, anchor_paths, flatten, locate, merge, read_source
+from flower_amc.settings.sources import anchor_paths, flatten, locate, merge, read_source
 from sim.client_app import forget_earlier_runs
 from sim.engines.ray_session import RayOptions, ray_session
 from sim.progress import Advance, Progress
@@ -27,10 +27,6 @@ PAPER_METHODS = ("split", "fedavg", "central")
 Source = str | Path | Settings
 
 
-def _read(source: Source) -> tuple[Flat, dict[str, Any]]:
-    return (source.as_dict(), {}) if isinstance(source, Settings) else read_source(source)
-
-
 def compare(
     source: Source = "quick",
     changes: Mapping[str, Any] | None = None,
@@ -44,7 +40,9 @@ def compare(
 ) -> Study:
     """Train each method in turn, on the same data, initial weights, link and number of steps."""
     table = SweepTable(over={"method": list(methods)})
-    cells = make_cells(plan(_read(source)[0], table, flatten({**(changes or {}), **keys})), None)
+    cells = make_cells(
+        plan(read_source(source)[0], table, flatten({**(changes or {}), **keys})), None
+    )
     return start("compare", cells, out, engine, ray_address, progress)
 
 
@@ -62,7 +60,7 @@ def sweep(
 ) -> Study:
     """Train every combination of `over` and of the file's [sweep] table, for each seed."""
     changes = flatten({**(changes or {}), **keys})
-    base, given = _read(source)
+    base, given = read_source(source)
     if not isinstance(given, dict):
         raise InputError("`sweep` must be a table.")
     table = SweepTable.checked(given | ({} if seeds is None else {"seeds": seeds}), "sweep.")

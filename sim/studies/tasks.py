@@ -16,7 +16,6 @@ from sim.runs.folder import RunFolder
 from sim.runs.job import prepare
 from sim.runs.launch import go_on_from, launch, saved_state
 from sim.runs.loop import Write
-from sim.runs.origin import Origin
 from sim.studies.cells import Cell
 from sim.studies.folder import FAILURE, Study
 from sim.studies.going_on import plugin_digests
@@ -35,6 +34,8 @@ class Task:
         plugins.hand_over(self.sources)
         job = prepare(self.cell.settings, dataset)
         go_on_from(job, self.saved)
+        if job.settings != self.cell.settings:  # a mended plug-in has gained a key
+            write(formats.SETTINGS, formats.settings_bytes(job.settings))
         launch(job, engine, ray, write, advance)
 
 
@@ -65,7 +66,7 @@ def tasks(
             folder.store(cell.settings)
             if key not in loaded:
                 loaded.clear()
-                loaded[key] = Origin(folder.path).load_dataset(cell.settings)
+                loaded[key] = folder.origin().load_dataset(cell.settings)
             task = Task(cell, plugins.sources(cell.settings.plugin_names), saved_state(folder))
         except InputError as error:
             record_failure(folder, str(error))

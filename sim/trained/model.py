@@ -24,7 +24,6 @@ from sim.methods import find_method
 from sim.options import given_options, with_own_options
 from sim.runs import checkpoint, formats
 from sim.runs.folder import Run, RunFolder
-from sim.runs.origin import Origin
 from sim.runs.scorer import personal_clients
 from sim.trust import require_trust
 
@@ -33,8 +32,7 @@ _CHANGEABLE = ("uplink.", "downlink.", "link.", "data.")
 
 def use_plugins(run: Run, references: list[str]) -> None:
     """As they were when the run was made, and only if they are trusted."""
-    digests = RunFolder(run.path).fingerprints()
-    Origin(run.path).hand_over_plugins(references, digests, as_run=True)
+    RunFolder(run.path).origin().hand_over_plugins(references, as_run=True)
     require_trust(references, run.path)
 
 
@@ -88,7 +86,7 @@ def _seen(run: Run) -> Seen:
     if path.exists():
         return safetensors.numpy.load_file(path)
     try:  # format 1 has only a checksum of all its frames
-        dataset = Origin(run.path).load_dataset(run.settings)
+        dataset = RunFolder(run.path).origin().load_dataset(run.settings)
     except InputError as error:
         raise InputError(
             f"The run's own data is needed, to leave its frames out: {error}"
@@ -104,7 +102,10 @@ def _seen(run: Run) -> Seen:
 def unseen_data(run: Run, settings: Settings) -> Dataset:
     """The data of `settings` in the model's classes, without a test frame that it trained on."""
     if settings.data.source == run.settings.data.source:
-        settings = Origin(run.path).located(settings)
+        source = RunFolder(run.path).origin().located(run.settings).data.source
+        settings = settings.model_copy(
+            update={"data": settings.data.model_copy(update={"source": source})}
+        )
     dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
     if {settings.data.source, run.settings.data.source} & set(NAMED_SOURCES):
         return dataset

@@ -5,6 +5,7 @@ import torch
 
 import sim
 from flower_amc.errors import InputError
+from flower_amc.settings import load_settings
 from sim.reports import summary
 from sim.reports.remarks import remarks_on
 from sim.studies import study as studies
@@ -93,3 +94,8 @@ def test_rounds_that_no_aggregation_took_in_are_counted_and_their_batches_are_no
     keys = {"clients": 7, "strategy.num-malicious-nodes": 1, "model.name": "deepset"}
     result = train("flwr.serverapp.strategy:Bulyan", keys, dropout=0.5).result
     assert (result["rounds"], result["rounds_unchanged"], result["steps"]) == (3, 3, 0)
+
+
+def test_loaded_settings_leave_a_replaced_methods_own_keys_behind_too(planned):
+    fedprox = load_settings("quick", {"strategy.mu": 1}, method="fedprox")
+    assert sim.sweep(load_settings(fedprox, method="split"))[0].strategy == {}

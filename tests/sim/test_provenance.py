@@ -178,8 +178,29 @@ def test_mending_a_failed_cells_plugin_keeps_the_finished_cells(tiny, tmp_path):
     study = sim.sweep("quick", tiny, over=over, engine="inline", out=tmp_path / "s", progress=False)
     assert list(study.failures) == ["M"]
     written = (study.path / "split/result.json").stat().st_mtime_ns
-    plugin.write_text("from strategies.fedavg import FedeAMC as M")
+    plugin.write_text("from strategies.fedprox import FedProx as M")  # which has one more key
     sim.resume(study.path, engine="inline", progress=False)
     rows = csv.DictReader((study.path / "results.csv").read_text().splitlines())
     assert [row["status"] for row in rows] == ["done", "done"]
     assert (study.path / "split/result.json").stat().st_mtime_ns == written
+
+
+def test_a_cut_result_is_set_aside_and_an_edited_cell_is_never_redone(tiny, tmp_path):
+    study = sim.sweep("quick", tiny, seeds=2, engine="inline", out=tmp_path / "s", progress=False)
+    cut, edited = (study.path / cell.name for cell in study.cells)
+    (cut / "result.json").write_text("{")
+    assert not sim.resume(study.path, engine="inline", progress=False).failures
+    assert (cut / "result.json.replaced").read_text() == "{"
+    settings = edited / "settings.toml"
+    settings.write_text(settings.read_text().replace("lr = 0.004", "lr = 0.1"))
+    with pytest.raises(InputError, match="has changed since the run"):
+        sim.resume(study.path, engine="inline")
+    assert (edited / "result.json").exists()
+
+
+def test_a_copied_run_does_not_take_another_file_of_the_same_name(project, tmp_path):
+    copy = shutil.copytree(project, tmp_path / "copy")
+    np.savez(copy / "a.npz", X=NOISE[:50] ** 3, y=LABELS[:50])
+    run = sim.open_run(copy / "runs/one")
+    own = load_dataset(run.settings).test
+    assert fingerprints(unseen_data(run, run.settings).test) == fingerprints(own)
