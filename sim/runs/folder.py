@@ -178,7 +178,7 @@ class RunFolder:
         history = self._history(result.get("rounds", 0))
         if result["format"] == 1:
             result, history = format_1.result(result), list(map(format_1.history_row, history))
-        elif format_1.settings(result["settings"]) != settings:
+        elif format_1.settings(result.get("settings", {})) != settings:
             raise SettingsEdited(
                 f"{self.path / formats.SETTINGS} has changed since the run: result.json has its "
                 "own settings. For others, use `flower-amc evaluate` or start a new run."
