@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from flower_amc.errors import InputError
-from flower_amc.link.analog import AnalogLink, mean_and_energy, widened
+from flower_amc.link.analog import AnalogLink, mean_and_energy, native, widened
 from flower_amc.link.base import Link
 from flower_amc.link.coding import Tensors, real_floats
 from flower_amc.link.digital import DigitalLink
@@ -55,7 +55,7 @@ class AirSum:
         floats = list(real_floats({name: tensors[name] for name in self.total}).values())
         if self.energies:  # the first one's scale factors go with the sum
             self.side = self.side.plus(link.side_usage(2 * len(floats) * self.equal))
-        self.energies.append([mean_and_energy(tensor, self.equal)[1] for tensor in floats])
+        self.energies.append([mean_and_energy(native(t), self.equal)[1] for t in floats])
         power_gain = gain if self.equal else gain**2
         self.inversions.append(self.link.snr / link.snr / power_gain / self.back_off)
         return True

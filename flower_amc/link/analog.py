@@ -15,7 +15,7 @@ PAPER_RECEIVED_WATTS = 0.1 * 100.0**-2  # P·d^-α
 _NOISE_MEASURED = 1 << 16  # values, which give its power to 0.02 dB
 
 
-def _array(tensor: Any) -> Any:
+def native(tensor: Any) -> Any:
     """Its own memory. On the host NumPy's view of it, whose calls cost a third of torch's."""
     return tensor.numpy() if isinstance(tensor, Tensor) and tensor.is_cpu else tensor
 
@@ -24,9 +24,9 @@ def _energy(flat: Any) -> float:
     return float(flat.dot(flat))
 
 
-def mean_and_energy(tensor: Any, centred: bool) -> tuple[float, float]:
+def mean_and_energy(array: Any, centred: bool) -> tuple[float, float]:
     """The energy is about the mean, which is taken as zero unless `centred`."""
-    flat = _array(tensor).ravel()
+    flat = array.ravel()
     whole, mean = _energy(flat), float(flat.sum()) / len(flat) if centred else 0.0
     of_mean = len(flat) * mean * mean
     # Subtracting saves a copy, but loses digits once the mean holds much of the energy.
@@ -68,20 +68,24 @@ class AnalogLink(Link):
     @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
         hop, equal = self.hop, self.hop.power == "equal"
-        count, (amplitude, undone) = sum(map(torch.numel, tensors)), map(_array, self._fade())
+        count, (amplitude, undone) = sum(map(torch.numel, tensors)), map(native, self._fade())
         drawn = torch.as_tensor(self.draw_noise(rng, count), device=tensors[0].device)
-        noise, fades_alike = _array(drawn), isinstance(amplitude, float)
+        noise, fades_alike = native(drawn), isinstance(amplitude, float)
         sample = noise[:_NOISE_MEASURED]
         noise_power = self.noise_variance * _energy(sample) / len(sample)
         # The mean of N repeats has the distribution of one use at 1/N of the noise variance.
         deviation = math.sqrt(self.noise_variance / hop.spread)
         received, powers, noisy_sizes, start = [], [], [], 0
-        for at, tensor in enumerate(map(widened, tensors)):
-            sent, size = _array(tensor.detach() if tensor.requires_grad else tensor), tensor.numel()
-            if tensor.dtype == drawn.dtype:
+        dtype, on_host = drawn.dtype, drawn.is_cpu
+        for at, tensor in enumerate(tensors):
+            sent: Any
+            if tensor.dtype is dtype and not tensor.requires_grad:
+                sent, size = tensor.numpy() if on_host else tensor, tensor.numel()
                 arrived = noise[start : start + size].reshape(sent.shape)
             else:
-                arrived = _array(drawn[start : start + size].to(tensor.dtype).view_as(tensor))
+                tensor = widened(tensor.detach())
+                sent, size = native(tensor), tensor.numel()
+                arrived = native(drawn[start : start + size].to(tensor.dtype).view_as(tensor))
             start += size
             mean, energy = mean_and_energy(sent, equal)
             scale = self.scales[at] if self.scales else math.sqrt(energy / size) if equal else 1.0
@@ -93,7 +97,7 @@ class AnalogLink(Link):
                 arrived += sent
             else:
                 arrived += (sent - mean if equal else sent) * (amplitude / undone) + mean
-            received.append(torch.from_numpy(arrived) if tensor.is_cpu else arrived)
+            received.append(torch.from_numpy(arrived) if on_host else arrived)
         sent_energy = sum(power * size for power, size in zip(powers, noisy_sizes, strict=True))
         power_gain = amplitude**2 if fades_alike else float((amplitude**2).mean())
         snrs = [power_gain * power / noise_power if noise_power else math.inf for power in powers]

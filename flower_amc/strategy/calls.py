@@ -17,7 +17,7 @@ def handlers_of(kind: type) -> list[str]:
 
 def answer(client: Client, name: str, payload: Mapping[str, Any]) -> RecordDict:
     kind = type(client)
-    if name not in handlers_of(kind):
+    if not any(hasattr(vars(each).get(name), "is_handler") for each in kind.__mro__):
         raise RunError(
             f"{kind.__name__} has no @handler '{name}'.{nearest(name, handlers_of(kind))}"
         )

@@ -40,7 +40,13 @@ def draw_band(axes: Any, xs: Any, samples: list[list[float]], index: int, name: 
     axes.grid(alpha=0.25)
 
 
-def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> None:
+def draw_curve(
+    axes: Any, group: Group, column: str, index: int, name: str, over_link: bool = False
+) -> None:
+    def score(row: dict[str, Any]) -> float:
+        sent = row["accuracy_over_link"]
+        return sent if over_link and sent is not None else row["accuracy"]
+
     by_round: dict[float, list[dict]] = {}
     for run in group.runs.values():
         for row in run.history:
@@ -48,12 +54,12 @@ def draw_curve(axes: Any, group: Group, column: str, index: int, name: str) -> N
                 cost: np.array([row[f"{hop}_{cost}"] for hop in HOPS], float).sum()
                 for cost in ("values", "bits")
             }
-            by_round.setdefault(row["round"], []).append(row | sent)
+            by_round.setdefault(row["round"], []).append(row | sent | {"accuracy": score(row)})
     for run in group.runs.values():  # a diverged seed stays at its last accuracy
         last = run.history[-1]
         for number, rows in by_round.items():
             if number > last["round"]:
-                rows.append(rows[0] | {"accuracy": last["accuracy"]})
+                rows.append(rows[0] | {"accuracy": score(last)})
     ends = {run.history[-1]["round"] for run in group.runs.values()}
     points = [
         rows
@@ -79,23 +85,31 @@ def learning_curves(groups: list[Group]) -> Picture:
         "energy_j": "energy (J)",
     }
     styles = line_styles([group.name for group in groups[:MOST_LINES]])
+    # A model that learned on coded activations is of little use without the codec.
+    runs = [group.first for group in groups]
+    coded = any(run.settings.uplink.codec != "none" and run.result["crossings"] for run in runs)
     figure, axes = panels(6, 3, (3.0, 2.4), sharey=True)
     for panel, (column, label) in zip(
         axes, {"steps": "training batches", **costs}.items(), strict=True
     ):
         for index, group in zip(styles, groups, strict=False):
-            draw_curve(panel, group, column, index, group.name)
+            draw_curve(panel, group, column, index, group.name, coded)
         xs = np.concatenate([line.get_xdata() for line in panel.get_lines()])
         xs = xs[np.isfinite(xs)]
         if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min() and column != "steps":
             log_scale(panel.xaxis)
         panel.set_xlabel(label)
     for panel in axes[::3]:
-        panel.set_ylabel("validation accuracy (%)")
+        panel.set_ylabel("validation accuracy (%)" + "\nover the link" * coded)
     if any(hop.kind not in ("digital", "ideal") for hop in _used_hops(groups)):
         axes[3].set_xlabel("bits sent, beside the analog values")
     legend_below(figure, axes[0])
-    return Picture("curves", "Learning curves, with the whole model at the client.", figure)
+    how = (
+        "over the link where inference crosses it"
+        if coded
+        else "with the whole model at the client"
+    )
+    return Picture("curves", f"Learning curves, {how}.", figure)
 
 
 @styled()
@@ -148,7 +162,9 @@ def against_bits(groups: list[Group]) -> Picture | None:
         style |= {"linestyle": "", "marker": marker, "gid": group.name}
         axes.plot([bits], [np.mean(scores)], **style)
         axes.vlines(bits, min(scores), max(scores), color=style["color"], linewidth=1)
-    axes.set(xlabel="bits sent in training, on all hops", ylabel="test accuracy (%)")
+    crosses = any(group.first.result["crossings"] for group in groups)
+    axes.set_xlabel("bits sent in training, on all hops")
+    axes.set_ylabel("test accuracy (%)" + " over the link" * crosses)
     axes.grid(alpha=0.25)
     log_scale(axes.xaxis)
     legend_below(figure, axes)
