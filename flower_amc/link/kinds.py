@@ -42,7 +42,12 @@ def codec_class(hop: Hop) -> type[Codec] | None:
 
 
 def open_link(hop: Hop, client: int = 0) -> Link:
-    return link_class(hop)(hop, client)
+    link = link_class(hop)(hop, client)
+    if hop.kind not in KINDS and ("_gain" in vars(link) or type(link).gain is not Link.gain):
+        raise InputError(
+            f"{hop.kind} sets `gain`, which is the fade that draw_gain gave. Rename it."
+        )
+    return link
 
 
 def farthest_client(hop: Hop, clients: int) -> int:

@@ -80,6 +80,7 @@ def _distributions(cells: Cells) -> Picture:
                 snapshot[quantity][1:-1], np.arange(1, 100) / 100, label=label, **line_style(index)
             )
         panel.set(title=title, xlabel="value")
+        panel.locator_params("x", nbins=5)
         if panel.get_lines():
             panel.legend(loc="lower right")
     axes[0].set_ylabel("cumulative share")

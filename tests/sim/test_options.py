@@ -60,6 +60,7 @@ def test_evaluate_varies_an_option_or_leaves_the_plugin(cli, train, own):
     [
         ("codec", "(Codec):\n encode = lambda s: 0\n decode = print", "TypeError"),
         ("codec", "(Codec):\n encode = lambda s, x, r: Code(x)\n decode = print", "decode must"),
+        ("kind", "(Link):\n gain = 3", "sets `gain`"),
         ("kind", "(Link):\n carry = lambda s, a, r: 1 + a[0].size", "line 3: TypeError"),
         ("kind", "(Link):\n carry = lambda s, a, r: (a, s.analog_usage(len(a[0])))", "numel"),
     ],
