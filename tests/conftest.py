@@ -32,6 +32,15 @@ def own_list_of_trusted_plugins(tmp_path_factory):
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
 
 
+@pytest.fixture(autouse=True)
+def few_fades(monkeypatch):
+    """A dozen frames would be sent a thousand times a score. Tests of the score override this."""
+    from flower_amc.metrics import over_link
+
+    for name in ("STANDARD_ERROR", "_LEAST_FADES", "_LEAST_DEGREES_OF_FREEDOM"):
+        monkeypatch.setattr(over_link, name, 1)
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

@@ -46,10 +46,10 @@ def assert_identical(a, b):
 
 
 @pytest.mark.parametrize(
-    ("method", "keys"), [("split", CODED), ("fedavg", CODED), ("central", NOISY)]
+    ("method", "keys"), [("split", CODED | {"clients": 2}), ("fedavg", CODED), ("central", NOISY)]
 )
 def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method, keys):
-    ours, stock = (train(method, keys, engine, rounds=4) for engine in ("inline", "flower"))
+    ours, stock = (train(method, keys, engine) for engine in ("inline", "flower"))
     assert_identical(weights(ours), weights(stock))
     assert ours.result["link"] == stock.result["link"]
 

@@ -37,7 +37,7 @@ def stopped(train, tmp_path, monkeypatch):
         before, fsync, calls = set(tmp_path.glob("run*")), os.fsync, iter(range(99))
 
         def full(descriptor):
-            if next(calls) >= (8 if method in BUILT_IN or "flwr" in method else 2):
+            if next(calls) >= (8 if method in BUILT_IN or "flwr" in method else 4):
                 raise OSError(errno.ENOSPC, "No space left on device")
             fsync(descriptor)
 

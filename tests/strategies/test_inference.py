@@ -75,6 +75,11 @@ KEYS |= {"rounds": 40, "data.frames-per-class": 200, "batch-size": 16}
 
 
 @pytest.fixture
+def few_fades():
+    """As many as users get."""
+
+
+@pytest.fixture
 def methods(tmp_path):
     (tmp_path / "m.py").write_text(METHODS)
     return tmp_path / "m.py"

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from flower_amc.channel.marks import Mark, marks_of
-from flower_amc.strategy import inference, payloads, rounds
+from flower_amc.strategy import payloads, rehearsal, rounds
 from sim import client_app
 from sim.trained import privacy
 from strategies import BUILT_IN
@@ -41,10 +41,10 @@ def test_every_float_that_a_method_gets_has_been_through_a_plugins_carry(
             payload = payloads.unpack(content)
             for name, value in payload.items():
                 kinds = marks_of(content).get(name, ())
-                first_weights = Mark.RELAY in kinds and (module is inference or not seen)
+                first_weights = Mark.RELAY in kinds and (module is rehearsal or not seen)
                 if Mark.SCORING in kinds or first_weights or name in revealed:
                     continue
-                if Mark.BROADCAST in kinds and module is inference:
+                if Mark.BROADCAST in kinds and module is rehearsal:
                     continue
                 tensors = payloads.peek(value) if hasattr(value, "keys") else {"": value}
                 for tensor in filter(torch.is_tensor, tensors.values()):
@@ -57,11 +57,11 @@ def test_every_float_that_a_method_gets_has_been_through_a_plugins_carry(
 
     # The grid takes a reply's marks off, so the personal models that are shown are named here.
     revealed = {"local": ["weights"], "parallel-split": ["lower"]}.get(method, [])
-    for module in (client_app, rounds, inference):
+    for module in (client_app, rounds, rehearsal):
         watch(module)
     run = train(method, {"link.kind": f"{links}:Stamping"}, clients=3)
     expected = {"local": [], "central": [rounds]}.get(method, [client_app, rounds])
-    expected += [inference] * bool(run.result["crossings"])
+    expected += [rehearsal] * bool(run.result["crossings"])
     assert seen == {module: {True} for module in expected}
     assert (run.result["accuracy_over_link"] is not None) == bool(run.result["crossings"])
 
