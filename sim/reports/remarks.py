@@ -50,7 +50,8 @@ def _why_at_chance(group: Group) -> str:
     if hop.fading != "none":
         why += ", under fading"
     if as_weights:
-        return f"{why}. Try --set strategy.send=updates --set uplink.power=equal."
+        equal = " --set uplink.power=equal" * (settings.uplink.power != "equal")
+        return f"{why}. Try --set strategy.send=updates{equal}."
     return f"{why}. Try a higher {name}.snr-db, or {name}.kind=digital."
 
 
