@@ -1,5 +1,7 @@
 """Arithmetic on whole sets of weights."""
 
+from contextlib import nullcontext
+
 import torch
 
 from flower_amc.models.weights import is_variance
@@ -8,6 +10,7 @@ from flower_amc.threads import computing
 
 # Keeps a change in a variance, which may be negative, from being taken for a variance.
 _CHANGE = ":change"
+_LEAST_THREADED = 1 << 15  # elements; torch adds fewer on one thread anyway
 
 
 class Average:
@@ -23,8 +26,11 @@ class Average:
         self._agreed: dict[str, torch.Tensor] = {}  # integers on which all have agreed so far
 
     def add(self, weights: Weights, weight: float = 1.0) -> None:
-        with computing(1):  # the other cores are training the clients still to come
-            for name, tensor in peek(weights).items():
+        tensors = peek(weights)
+        threaded = max(map(torch.numel, tensors.values()), default=0) >= _LEAST_THREADED
+        # The other cores are training the clients still to come.
+        with computing(1) if threaded else nullcontext():
+            for name, tensor in tensors.items():
                 tensor = tensor.cpu()
                 if not (tensor.is_floating_point() or tensor.is_complex()):
                     tensor = self._counted(name, tensor)

@@ -1,5 +1,6 @@
 """Some stages of the model, with their optimiser."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -61,9 +62,10 @@ class Learner:
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """The outputs. Their graph is kept for `backward`."""
         inputs = placed(inputs.detach(), self.device).requires_grad_(not self._is_first)
-        bf16 = self.settings.precision == "bf16"
-        kind = "cuda" if inputs.is_cuda else "cpu"
-        with torch.autocast(kind, torch.bfloat16, enabled=bf16), first_order_only():
+        bf16, kind = self.settings.precision == "bf16", "cuda" if inputs.is_cuda else "cpu"
+        differs = bf16 or torch.is_autocast_enabled(kind)  # entering costs as much as a small layer
+        precision = torch.autocast(kind, torch.bfloat16, enabled=bf16) if differs else nullcontext()
+        with precision, first_order_only():
             # A copy of a leaf, as a stage may begin with an in-place layer.
             outputs = self.module(inputs if self._is_first else inputs.clone()).float()
         self._graph = [inputs, outputs]
