@@ -68,11 +68,15 @@ def complete(
     for hop in settings.hops.values():
         open_link(hop)
     at_once = min(cores, settings.participants) if method.parallel else 1
-    recalibrate, data = settings.recalibrate, settings.data
+    recalibrate, data, private = settings.recalibrate, settings.data, method.is_private(settings)
+    if recalibrate and private and "recalibrate" not in settings.filled_in:
+        raise InputError(
+            "recalibrate=true would take statistics from the frames, round the privacy mechanism."
+        )
     whole = settings.model_copy(
         update={
             "local_steps": settings.local_steps or method.own_local_steps(settings),
-            "recalibrate": method.recalibrates if recalibrate is None else recalibrate,
+            "recalibrate": not private and recalibrate is not False,
             "threads": Threads(
                 client=settings.threads.client or cores // at_once,
                 server=settings.threads.server or cores,

@@ -48,7 +48,6 @@ class FedeAMC(Method):
 
     client: type[Client] = FedAvgClient
     Options: type[Section] = FedAvgOptions
-    recalibrates = True
     remembers: tuple[str, ...] = ("weights",)
 
     def __init__(self, blueprint: Blueprint) -> None:

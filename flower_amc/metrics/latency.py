@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from flower_amc.link import Link
-from flower_amc.metrics.scoring import evaluating
+from flower_amc.metrics.batches import evaluating
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.settings import Hop
 

@@ -1,41 +1,56 @@
 """What a server can learn of frames from what it receives. These are attacks, not guarantees."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from flower_amc.randomness import generator
 
+LEAST_FRAMES_A_CLASS = 4
+
 _BATCH = 64
 _HIDDEN = 32
 
 
-def distance_correlation(x: torch.Tensor, y: torch.Tensor) -> float:
-    """Székely and Rizzo's bias-corrected statistic, rooted: 0 if independent, 1 if a copy.
+def _centred_distances(rows: torch.Tensor) -> torch.Tensor:
+    count, rows = len(rows), rows.flatten(1).double()
+    rows = rows - rows[0]  # so that equal rows are exactly no distance apart
+    distances = torch.cdist(rows, rows).fill_diagonal_(0)
+    sums = distances.sum(1) / (count - 2)
+    grand = distances.sum() / ((count - 1) * (count - 2))
+    return (distances - sums - sums[:, None] + grand).fill_diagonal_(0)
 
-    The uncorrected one nears 1 for any two sets of many dimensions.
+
+def distance_correlation(x: torch.Tensor, y: torch.Tensor, labels: torch.Tensor) -> float:
+    """Székely and Rizzo's bias-corrected statistic, rooted, as the mean within the classes.
+
+    It is 1 for a copy, and 0 if `y` tells no more of `x` than the label does. The uncorrected one
+    nears 1 for any two sets of many dimensions.
     """
+    total, frames = 0.0, 0
+    for label in labels.unique():
+        rows = labels == label
+        if (count := int(rows.sum())) >= LEAST_FRAMES_A_CLASS:
+            a, b = _centred_distances(x[rows]), _centred_distances(y[rows])
+            scale = float(a.norm() * b.norm())
+            total += count * float((a * b).sum()) / scale if scale else 0.0
+            frames += count
+    return max(0.0, total / frames) ** 0.5
 
-    def centred(rows: torch.Tensor) -> torch.Tensor:
-        count, rows = len(rows), rows.flatten(1).double()
-        distances = torch.cdist(rows, rows).fill_diagonal_(0)
-        sums = distances.sum(1) / (count - 2)
-        grand = distances.sum() / ((count - 1) * (count - 2))
-        return (distances - sums - sums[:, None] + grand).fill_diagonal_(0)
 
-    a, b = centred(x), centred(y)
-    scale = float(a.norm() * b.norm())
-    return max(0.0, float((a * b).sum()) / scale) ** 0.5 if scale else 0.0
+def class_means(values: torch.Tensor, labels: torch.Tensor, classes: int) -> torch.Tensor:
+    return torch.stack([values[labels == label].mean(0) for label in range(classes)]).nan_to_num()
 
 
 class Decoder(nn.Module):
-    """From received values to a frame's departure from its class mean."""
+    """From received values to a frame, each as its departure from its class's mean."""
 
     def __init__(self, received: torch.Tensor, target: torch.Size) -> None:
         super().__init__()
         shape, self.target = received.shape[1:], target
-        self.mean, self.deviation = received.mean(0), received.std().clamp(min=1e-12)
+        self.deviation = received.std().clamp(min=1e-12)
         self.gain = nn.Parameter(torch.ones(target))  # lets it learn where frames never vary
         last: nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.Linear
         if (
@@ -61,7 +76,7 @@ class Decoder(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, received: torch.Tensor) -> torch.Tensor:
-        return self.body((received - self.mean) / self.deviation).view(-1, *self.target) * self.gain
+        return self.body(received / self.deviation).view(-1, *self.target) * self.gain
 
 
 def minimise(
@@ -77,11 +92,23 @@ def minimise(
         schedule.step()
 
 
-def fit_decoder(received: torch.Tensor, residuals: torch.Tensor, steps: int) -> Decoder:
-    decoder = Decoder(received, residuals.shape[1:])
+class Known(NamedTuple):
+    """The attacker's own frames."""
+
+    wanted: torch.Tensor
+    received: torch.Tensor
+    labels: torch.Tensor
+
+
+def rebuilt(known: Known, received: torch.Tensor, labels: torch.Tensor, steps: int) -> torch.Tensor:
+    """A decoder's guess of the frames behind `received`, given their labels."""
+    classes = 1 + int(max(known.labels.max(), labels.max()))
+    means, usual = (class_means(values, known.labels, classes) for values in known[:2])
+    inputs, residuals = known.received - usual[known.labels], known.wanted - means[known.labels]
+    decoder = Decoder(inputs, residuals.shape[1:])
 
     def loss_of(rows: torch.Tensor) -> torch.Tensor:
-        return nn.functional.mse_loss(decoder(received[rows]), residuals[rows])
+        return nn.functional.mse_loss(decoder(inputs[rows]), residuals[rows])
 
-    minimise(decoder, loss_of, len(received), steps)
-    return decoder.requires_grad_(False)
+    minimise(decoder, loss_of, len(inputs), steps)
+    return means[labels] + decoder(received - usual[labels]).detach()

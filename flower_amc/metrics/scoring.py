@@ -1,7 +1,7 @@
 """Accuracy (eq. 11), with the whole model at the client and over the link."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -11,13 +11,16 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from flower_amc.data.frames import Frames, render
+from flower_amc.data.frames import Frames
+from flower_amc.metrics.batches import batches_of, evaluating
 from flower_amc.metrics.over_link import OverLink, guesses
-from flower_amc.models.blueprint import Blueprint, placed
-from flower_amc.randomness import generator, seed_torch, seeded_globals
+from flower_amc.models import Blueprint
+from flower_amc.randomness import seeded_globals
+from flower_amc.strategy import Weights
 from flower_amc.strategy.inference import Batch, Inference, NotScorable, Trained
 
-RECALIBRATION_BATCHES = 24
+# A client's model, and the BatchNorm statistics that take the place of its own over the link.
+ModelOf = Callable[[int], tuple[nn.Module, Weights]]
 
 
 class Tally(BaseModel):
@@ -50,27 +53,6 @@ class Tally(BaseModel):
             not_scored_over_link=self.not_scored_over_link or other.not_scored_over_link,
             finite=self.finite and other.finite,
         )
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        model.train()
-
-
-def inputs_of(iq: np.ndarray, blueprint: Blueprint) -> torch.Tensor:
-    return placed(render(iq, blueprint.view), blueprint.device)
-
-
-def batches_of(frames: Frames, blueprint: Blueprint) -> Iterator[Batch]:
-    size = blueprint.settings.batch_size
-    for start in range(0, len(frames), size):
-        rows = slice(start, start + size)
-        yield Batch(inputs_of(frames.iq[rows], blueprint), torch.tensor(frames.labels[rows]))
 
 
 def tally(
@@ -126,35 +108,18 @@ def tally(
 
 
 def tally_models(
-    model_of: Callable[[int], nn.Module],
+    model_of: ModelOf,
     owners: Sequence[int] | None,
     frames: Frames,
     blueprint: Blueprint,
     trained: Trained,
 ) -> Tally:
     """Personal models, last to first, each score an equal share, which estimates their mean."""
-    if owners is None:
-        return tally(model_of(0), frames, blueprint, trained)
-    tallies = []
-    for place, client in reversed(list(enumerate(owners))):
-        model, rows = model_of(client), slice(place, None, len(owners))
+    tallies, count = [], len(owners or [0])
+    for place, client in reversed(list(enumerate(owners or [None]))):
+        (model, statistics), rows = model_of(client or 0), slice(place, None, count)
         share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
         if len(share):
-            tallies.append(tally(model, share, blueprint, trained, client, 1 / len(owners)))
+            own = replace(trained, statistics=statistics)
+            tallies.append(tally(model, share, blueprint, own, client, 1 / count))
     return reduce(add, tallies)
-
-
-def recalibrate(
-    model: nn.Module, train: Frames, blueprint: Blueprint, rows: np.ndarray | None = None
-) -> None:
-    """Re-estimate BatchNorm statistics on training frames: those in `rows`, or any."""
-    settings = blueprint.settings
-    rows = np.arange(len(train)) if rows is None else rows
-    rng = generator(settings.seed, "recalibration")
-    size = settings.batch_size
-    batches = (
-        inputs_of(train.iq[rng.choice(rows, size, replace=len(rows) < size)], blueprint)
-        for _ in range(RECALIBRATION_BATCHES)
-    )
-    seed_torch(settings.seed, "recalibration")
-    torch.optim.swa_utils.update_bn(batches, model)

@@ -191,7 +191,7 @@ class Settings(Section):
     momentum: float = setting(0.0, "SGD's momentum", ge=0, lt=1)
     weight_decay: float = setting(0.0, "L2 penalty, added to the gradient", ge=0, le=1e6)
     recalibrate: bool | None = setting(
-        None, "re-estimate BatchNorm statistics before scoring; unset is the method's own"
+        None, "re-estimate BatchNorm statistics before scoring; unset does, unless under privacy"
     )
     precision: Literal["fp32", "bf16"] = setting(
         "fp32", "arithmetic of training; weights and messages stay fp32"

@@ -7,13 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import strategy as flower
 from flwr.serverapp.strategy import Strategy
 
 from flower_amc import plugins
 from flower_amc.channel.arrays import array_records, record_holding, tensors_of
 from flower_amc.channel.grid import ChannelGrid
 from flower_amc.errors import InputError, RunError, nearest
+from flower_amc.link.coding import real_floats
 from flower_amc.models import Blueprint
+from flower_amc.models.weights import is_variance
 from flower_amc.settings import Settings
 from flower_amc.strategy.averaging import Average
 from flower_amc.strategy.client import Client, handler
@@ -21,6 +24,12 @@ from flower_amc.strategy.method import Method, undeclared_state
 from flower_amc.strategy.payloads import Received, Weights, broadcast, peek, to_record
 from flower_amc.strategy.rounds import Round
 
+_MECHANISMS = (
+    flower.DifferentialPrivacyClientSideAdaptiveClipping,
+    flower.DifferentialPrivacyClientSideFixedClipping,
+    flower.DifferentialPrivacyServerSideAdaptiveClipping,
+    flower.DifferentialPrivacyServerSideFixedClipping,
+)
 _NODE_MINIMA = ("min_train_nodes", "min_evaluate_nodes", "min_available_nodes")
 # What Flower's own classes carry from round to round. The rest of them carry nothing.
 _FLOWER_STATE = {
@@ -33,7 +42,7 @@ class ConventionalClient(Client):
     """Honours the config keys of Flower's strategies: lr, proximal-mu and clipping_norm."""
 
     @handler
-    def train(self, weights: Weights, config: str) -> dict[str, Any]:
+    def train(self, weights: Weights, config: str, private: bool = False) -> dict[str, Any]:
         asked, learner = json.loads(config), self.learner()
         learner.load(weights)
         learner.lr, mu = asked.get("lr", learner.lr), asked.get("proximal-mu")
@@ -43,12 +52,14 @@ class ConventionalClient(Client):
         trained, clipped = learner.weights(), None
         if "clipping_norm" in asked:
             start = peek(weights)
-            moves = {name: trained[name].cpu() - start[name] for name in learner.parameters}
+            shown = real_floats(trained) if private else learner.parameters
+            moves = {name: trained[name].cpu() - start[name] for name in shown}
             norm = math.hypot(*(float(move.norm()) for move in moves.values()))
             clipped = int(norm > asked["clipping_norm"])
             if clipped:
                 scale = asked["clipping_norm"] / norm
                 trained |= {name: start[name] + scale * move for name, move in moves.items()}
+        losses = [0.0] * len(losses) if private else losses
         return {"weights": trained, "losses": losses, "clipped": clipped}
 
 
@@ -112,12 +123,12 @@ class _PresentClients(ChannelGrid):
 class Adapter(Method):
     """Shows the strategy parameters only, and averages BatchNorm statistics itself.
 
-    Server optimisers such as FedAdam would drive a variance negative.
+    Server optimisers such as FedAdam would drive a variance negative. A privacy mechanism is
+    shown the statistics too, since nothing of the frames may go round it.
     """
 
     flower_class: ClassVar[type]
     client = ConventionalClient
-    recalibrates = True
     remembers = ("parameters", "statistics", "config")
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -126,10 +137,10 @@ class Adapter(Method):
         learner = self.learner()
         weights = learner.weights()
         self.dtypes = {name: tensor.dtype for name, tensor in weights.items()}
-        self.parameters = to_record({k: v for k, v in weights.items() if k in learner.parameters})
-        self.statistics = to_record(
-            {k: v for k, v in weights.items() if k not in learner.parameters}
-        )
+        self.private = self.is_private(self.settings)
+        shown = real_floats(weights) if self.private else learner.parameters
+        self.parameters = to_record({k: v for k, v in weights.items() if k in shown})
+        self.statistics = to_record({k: v for k, v in weights.items() if k not in shown})
         self.config: dict[str, Any] = {"lr": self.settings.lr}
 
     @classmethod
@@ -146,6 +157,17 @@ class Adapter(Method):
                 raise InputError(f"Flower would wait for ever on '{key}': use clients-per-round.")
         given = {key.replace("-", "_"): value for key, value in settings.strategy.items()}
         return _construct(cls.flower_class, settings, given)
+
+    @classmethod
+    def is_private(cls, settings: Settings) -> bool:
+        chain: list[Any] = [cls.read_options(settings)]
+        while isinstance(inner := getattr(chain[-1], "strategy", None), Strategy):
+            chain.append(inner)
+        private = any(isinstance(each, _MECHANISMS) for each in chain)
+        if private and hasattr(chain[-1], "train_loss_key"):
+            name = type(chain[-1]).__name__
+            raise InputError(f"{name} needs clients' losses, which would go round the mechanism.")
+        return private
 
     @classmethod
     def own_local_steps(cls, settings: Settings) -> int:
@@ -170,13 +192,14 @@ class Adapter(Method):
                 sent[id(records[0])] = broadcast(self._joined(records[0]))
             asked = {k: v for r in message.content.config_records.values() for k, v in r.items()}
             payload = {"weights": sent[id(records[0])], "config": json.dumps(asked, default=str)}
+            payload |= {"private": True} if self.private else {}
             requests.append((grid.by_node[message.metadata.dst_node_id], payload))
 
         replies, losses, statistics = [], [], Average()
         for message, reply in zip(messages, round.ask_each(requests, "train"), strict=True):
             arrays = dict(peek(reply["weights"]))
             own = record_holding({name: arrays.pop(name) for name in tensors_of(self.statistics)})
-            statistics.add(Received(own), reply["frames"])
+            statistics.add(Received(self.statistics if self.private else own), reply["frames"])
             losses += reply["losses"]
             replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
         aggregated, _ = self.flower.aggregate_train(round.number, replies)
@@ -187,8 +210,9 @@ class Adapter(Method):
             )
         if aggregated is None:
             return []
+        typed = {k: t.to(self.dtypes[k]) for k, t in tensors_of(aggregated).items()}
         self.parameters = record_holding(
-            {k: t.to(self.dtypes[k]) for k, t in tensors_of(aggregated).items()}
+            {k: t.abs() if is_variance(k) else t for k, t in typed.items()}
         )
         self.statistics = to_record(statistics.result())
         return losses
@@ -198,8 +222,10 @@ class Adapter(Method):
         return Received(record_holding({name: arrays[name] for name in self.dtypes}))
 
     def _as_flower_reply(self, to: Message, arrays: ArrayRecord, reply: dict[str, Any]) -> Message:
+        # A mechanism's noise is for a mean in which each client weighs the same.
+        weight = 1 if self.private else reply["frames"]
         metrics = {
-            getattr(self.flower, "weighted_by_key", "num-examples"): reply["frames"],
+            getattr(self.flower, "weighted_by_key", "num-examples"): weight,
             getattr(self.flower, "train_loss_key", "train_loss"): float(np.mean(reply["losses"])),
         }
         if "clipped" in reply:

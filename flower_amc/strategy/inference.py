@@ -4,7 +4,7 @@ So whatever a method does to what it sends, on the client or on the server, is s
 """
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.client import MissingInScoring
 from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.method import Method
-from flower_amc.strategy.payloads import pack, unpack
+from flower_amc.strategy.payloads import Weights, pack, unpack
 from flower_amc.strategy.rehearsal import (
     FixedLearner,
     HeldOutSite,
@@ -42,6 +42,7 @@ class Trained:
     state: dict[str, Any]
     round: int
     rounds: int
+    statistics: Weights = field(default_factory=dict)  # BatchNorm's, where the link changes them
 
     @property
     def cut(self) -> int:
@@ -61,6 +62,7 @@ class Inference:
 
     batch: Batch
     stops_at_server = False
+    receiver: slice  # the stages that take in what `received` gave
     _plays: bool | None = None  # the method's own round; the first batch decides
 
     def __init__(self, trained: Trained, model: nn.Sequential, blueprint: Blueprint) -> None:
@@ -74,7 +76,8 @@ class Inference:
         self.method = trained.method.__new__(trained.method)
         vars(self.method)["learner"] = lambda stages=slice(None): self.learner(stages, True)
         trained.method.__init__(self.method, self.blueprint)
-        self.model.eval().load_state_dict(model.state_dict())  # it may have set weights of its own
+        # It may have set weights of its own.
+        self.model.eval().load_state_dict({**model.state_dict(), **trained.statistics})
         vars(self.method).update(copy.deepcopy(trained.state))
         self.site = HeldOutSite(self, self.method.options)
 
@@ -164,6 +167,7 @@ class Inference:
         for hop, start, stop in zip(self.hops, cuts, [*cuts[1:], None], strict=True):
             values = placed(unpack(passage.carried(pack({"x": values}), hop))["x"], values.device)
             if self.stops_at_server:
+                self.receiver = slice(start, stop)
                 break
             values = self.model[start:stop](values)
         return values

@@ -42,7 +42,6 @@ class Method(Strategy):
     Options: type[Section] = Section  # the keys under `strategy.`
     parallel: ClassVar[bool] = True  # several clients compute at once, and so share the cores
     takes_turns: ClassVar[bool] = False  # a round has one trainer, not `clients-per-round`
-    recalibrates: ClassVar[bool] = False
     personal: ClassVar[bool] = False  # each client ends with a model of its own
     # Attributes that a checkpoint holds. To be resumed, every subclass states its own, or ().
     remembers: tuple[str, ...] = ()
@@ -87,6 +86,11 @@ class Method(Strategy):
     def read_options(cls, settings: Settings) -> Any:
         """The method's own settings. Raise InputError here for settings that it cannot run with."""
         return cls.Options.checked(settings.strategy, "strategy.")
+
+    @classmethod
+    def is_private(cls, settings: Settings) -> bool:
+        """Whether its model is all that may be told of the training frames."""
+        return False
 
     @classmethod
     def own_local_steps(cls, settings: Settings) -> int:

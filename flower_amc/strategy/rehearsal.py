@@ -44,6 +44,7 @@ class FixedLearner(Learner):
     def forward(self, inputs: Tensor) -> Tensor:
         test, inputs = self.inference, placed(inputs, self.device)
         if self.on_server and test.stops_at_server:
+            test.receiver = slice(self.stages.start, self.stages.stop)
             raise Reached(inputs)
         batch = test.batch
         known = self.stages == range(test.trained.cut) and torch.equal(inputs, batch.inputs)

@@ -7,9 +7,10 @@ from sim.reports.table import Table, number
 from sim.trained.privacy import Leak
 
 NOTE = (
-    "Errors are mean squared errors on held-out frames; one at the class mean's shows no leak "
-    "beyond the label. Labels are revealed to the server, except by u-split. "
-    "These are two attacks, not a guarantee: a stronger one may learn more."
+    "Distance correlation is with the frame's constellation image, within each class. Errors are "
+    "mean squared errors on held-out frames, of the model's input and of that image; one at the "
+    "class mean's shows no leak beyond the label. Labels are revealed to the server, except by "
+    "u-split. These are attacks, not a guarantee: a stronger one may learn more."
 )
 _MEASURES = {
     "accuracy_over_link": "over link %",
@@ -34,7 +35,8 @@ def _conditions(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def privacy_table(leaks: list[Leak]) -> Table:
-    measures = {k: v for k, v in _MEASURES.items() if any(k in leak.row for leak in leaks)}
+    same = all(leak.row["image_error_class_mean"] == leak.row["error_class_mean"] for leak in leaks)
+    measures = {k: v for k, v in _MEASURES.items() if not (same and k.startswith("image"))}
     rows = [
         [*_conditions(leak.row).values(), *(number(leak.row.get(key), ".3g") for key in measures)]
         for leak in leaks
@@ -74,13 +76,13 @@ def _tradeoff(lines: dict[str, list[Leak]]) -> Picture:
     for index, (name, line) in enumerate(lines.items()):
         rows = [leak.row for leak in line]
         leaked = [[row["distance_correlation"] for row in rows]] + [
-            [max(0, 1 - row[key] / row["error_class_mean"]) for row in rows]
+            [max(0, 1 - row[f"image_{key}"] / row["image_error_class_mean"]) for row in rows]
             for key in ("error_with_lower", "error_without_lower")
         ]
         accuracies = [row["accuracy_over_link"] for row in rows]
         for panel, xs in zip(axes, leaked, strict=True):
             panel.plot(xs, accuracies, marker="o", gid=name, **line_style(index))
-    labels = "distance correlation", "share rebuilt: has lower", "share rebuilt: lacks lower"
+    labels = "distance correlation", "image rebuilt: has lower", "image rebuilt: lacks lower"
     for panel, label in zip(axes, labels, strict=True):
         panel.set(xlabel=label, xlim=(-0.03, 1.03))
     axes[0].set_ylabel("accuracy over the link (%)")

@@ -40,6 +40,10 @@ class Job:
         return self.blueprint.settings
 
     @cached_property
+    def private(self) -> bool:
+        return self.method.is_private(self.settings)
+
+    @cached_property
     def fingerprints(self) -> dict[str, Any]:
         """Of what the settings only name, so that a resume can tell if it has changed."""
         is_file = self.settings.data.source != "synthetic"

@@ -1,6 +1,7 @@
 """The round loop: train, score now and then, checkpoint by the clock, and write the result."""
 
 import math
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -13,6 +14,7 @@ from flower_amc import plugins
 from flower_amc.channel import ChannelGrid
 from flower_amc.data.identity import seen_in_training
 from flower_amc.errors import InputError, RunError
+from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings.sources import NAMED_SOURCES
 from flower_amc.strategy import Round, scoring
@@ -76,8 +78,11 @@ class Loop:
         if not self.job.saved:
             self._checkpoint(None)
         saved_at = time.monotonic()
+        # Whoever knows the seed could take a mechanism's noise off again.
+        is_secret = self.job.private and not self.job.dataset
+        seed = secrets.randbits(128) if is_secret else self.settings.seed
         while at.round < self.rounds and not at.diverged:
-            with seeded_globals(self.settings.seed, "server", at.round + 1):
+            with seeded_globals(seed, "server", at.round + 1):
                 self._play()
                 if at.round % every == 0 or at.round == self.rounds or at.diverged:
                     self._record()
@@ -89,20 +94,25 @@ class Loop:
         with seeded_globals(self.settings.seed, "test"):
             test = self.scorer.score(self._outside_rounds(), "test")
         at.diverged |= not test.finite
-        self.write(formats.HISTORY, formats.csv_bytes(at.history))
-        self.write(formats.MODEL, formats.model_bytes(self.scorer.model.weights()))
-        if self.scorer.personal_weights:
-            self.write(formats.PERSONAL, formats.model_bytes(self.scorer.personal_weights))
-        if self.job.dataset and self.settings.data.source not in NAMED_SOURCES:
-            self.write(
-                formats.SEEN, safetensors.numpy.save(dict(seen_in_training(self.job.dataset)))
-            )
-        if state := self.method.inference_state():
-            self.write(formats.METHOD, checkpoint.dumps(state))
-        self.write(formats.SAMPLES, formats.sample_bytes(self.job.dataset))
-        self.write(formats.RESULT, formats.result_bytes(self.job, at, test, self.federation))
+        self._write_files(test)
         self._checkpoint(None)  # the state can be as large as the data, and is no longer needed
         advance(self.rounds + 1, self.rounds + 1, f"test {test.accuracy:.1f} %")
+
+    def _write_files(self, test: Tally) -> None:
+        job, scorer = self.job, self.scorer
+        self.write(formats.HISTORY, formats.csv_bytes(self.at.history))
+        self.write(formats.MODEL, formats.model_bytes(scorer.model.weights()))
+        if scorer.link_statistics:
+            self.write(formats.STATISTICS, formats.model_bytes(scorer.link_statistics))
+        if scorer.personal_weights:
+            self.write(formats.PERSONAL, formats.model_bytes(scorer.personal_weights))
+        shown = None if job.private else job.dataset
+        if shown and self.settings.data.source not in NAMED_SOURCES:
+            self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(shown))))
+        if state := self.method.inference_state():
+            self.write(formats.METHOD, checkpoint.dumps(state))
+        self.write(formats.SAMPLES, formats.sample_bytes(shown))
+        self.write(formats.RESULT, formats.result_bytes(job, self.at, test, self.federation))
 
     def _play(self) -> None:
         at, start = self.at, time.perf_counter()
@@ -131,7 +141,7 @@ class Loop:
             {
                 "round": at.round,
                 "steps": at.steps,
-                "loss": at.loss_sum / steps if steps else None,
+                "loss": at.loss_sum / steps if steps and not self.job.private else None,
                 "accuracy": score.accuracy,
                 "accuracy_over_link": score.accuracy_over_link,
                 **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},

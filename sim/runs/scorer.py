@@ -1,6 +1,7 @@
 """Score the model of the moment: on the server's frames, or on each node's own."""
 
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -9,8 +10,17 @@ import torch
 from torch import nn
 
 from flower_amc.data import Frames
-from flower_amc.metrics.scoring import Tally, evaluating, inputs_of, recalibrate, tally_models
-from flower_amc.strategy import Average, Learner, Round, scoring
+from flower_amc.metrics.batches import evaluating, inputs_of
+from flower_amc.metrics.scoring import Tally, tally_models
+from flower_amc.metrics.statistics import (
+    OVER_LINK,
+    by_way,
+    moments,
+    norms_of,
+    settled,
+    statistics_of,
+)
+from flower_amc.strategy import Learner, Round, Weights, scoring
 from flower_amc.strategy.inference import Trained
 from sim.runs import checkpoint
 from sim.runs.job import Job
@@ -29,58 +39,74 @@ class Scorer:
 
     def __init__(self, job: Job) -> None:
         self.job, self.model = job, Learner(job.blueprint)
+        self.link_statistics: Weights = {}  # of that model
         # Of the personal models that the test frames scored, by "client/name", where it changes.
         self.personal_weights: dict[str, torch.Tensor] = {}
         self._later: dict[str, torch.Tensor] = {}
 
     def score(self, round: Round, part: str) -> Tally:
-        score = self._here if self.job.dataset else self._at_nodes
-        total = reduce(add, score(round, part))
-        round.federation.complete_call()
-        return total
-
-    def _here(self, round: Round, part: str) -> list[Tally]:
-        job, settings, dataset = self.job, self.job.settings, self.job.dataset
-        assert dataset
-        frames: Frames = getattr(dataset, part)
-        method, rounds = job.method, round.federation.rounds
+        method, rounds = self.job.method, round.federation.rounds
         trained = Trained(
             type(method), method.crossings(), method.inference_state(), round.number, rounds
         )
+        score = self._here if self.job.dataset else self._at_nodes
+        total = reduce(add, score(round, part, trained))
+        round.federation.complete_call()
+        return total
 
-        def model_of(client: int) -> nn.Module:
-            self.model.load(method.whole_model(round, client))
-            if settings.recalibrate:
-                own = job.shares[client] if method.personal else None
-                recalibrate(self.model.module, dataset.train, job.blueprint, own)
+    def _load(self, weights: Weights, trained: Trained, ask: Callable[[Weights], list]) -> None:
+        """With the statistics that the holders of frames measure when asked."""
+        module: Any = self.model.module
+        self.model.load(weights)
+        if self.job.settings.recalibrate and norms_of(module):
+            # Those past a second crossing stay as they were trained, over the link too.
+            as_trained = statistics_of(module[trained.cut :]) if trained.crossings else {}
+            at_client, over_link = by_way(settled(ask))
+            self.model.load(self.model.weights() | at_client)
+            self.link_statistics = as_trained | over_link
+
+    def _here(self, round: Round, part: str, trained: Trained) -> list[Tally]:
+        job, method, dataset = self.job, self.job.method, self.job.dataset
+        assert dataset
+        frames: Frames = getattr(dataset, part)
+
+        def model_of(client: int) -> tuple[nn.Module, Weights]:
+            module, owner = self.model.module, client if method.personal else None
+            rows = np.arange(len(dataset.train)) if owner is None else job.shares[owner]
+            measure = partial(moments, module, dataset.train, rows, job.blueprint, trained, owner)
+            self._load(method.whole_model(round, client), trained, lambda s: [(measure(s), 1)])
             if part == "test" and method.personal:
                 self._keep(client)
-            return self.model.module
+            return module, self.link_statistics
 
-        owners = personal_clients(settings.clients, len(frames)) if method.personal else None
+        owners = personal_clients(job.settings.clients, len(frames)) if method.personal else None
         return [tally_models(model_of, owners, frames, job.blueprint, trained)]
 
     def _keep(self, client: int) -> None:
         """What clients have in common is kept once: they come last to first."""
-        for name, tensor in self.model.weights().items():
+        sent = {OVER_LINK + name: tensor for name, tensor in self.link_statistics.items()}
+        for name, tensor in (self.model.weights() | sent).items():
             if name not in self._later or not torch.equal(self._later[name], tensor.cpu()):
                 self._later[name] = tensor.cpu().clone()
                 self.personal_weights[f"{client}/{name}"] = self._later[name]
 
-    def _at_nodes(self, round: Round, part: str) -> list[Tally]:
+    def _at_nodes(self, round: Round, part: str, trained: Trained) -> list[Tally]:
         method, everyone = self.job.method, list(range(self.job.settings.clients))
+        about = {"crossings": trained.crossings, "state": checkpoint.dumps(trained.state)}
+
+        def ask(group: list[int], handler: str, **more: Any) -> Iterator[dict[str, Any]]:
+            asked = {"weights": self.model.weights(), **about, **more}
+            unbooked = {name: scoring(value) for name, value in asked.items()}
+            return round.ask_each(((client, unbooked) for client in group), handler)
+
+        def measure(group: list[int], given: Weights) -> list[tuple[Weights, float]]:
+            replies = ask(group, "measure_moments", statistics=given)
+            return [(reply["moments"], reply["frames"]) for reply in replies]
+
         tallies = []
         for group in [[client] for client in everyone[::-1]] if method.personal else [everyone]:
-            self.model.load(method.whole_model(round, group[0]))
-            if self.job.settings.recalibrate:
-                statistics, model = Average(), {"weights": scoring(self.model.weights())}
-                for reply in round.ask_each(((c, model) for c in group), "estimate_statistics"):
-                    statistics.add(reply["statistics"], reply["frames"])
-                self.model.load(self.model.weights() | statistics.result())
-            asked = {"weights": scoring(self.model.weights()), "part": part}
-            asked |= {"crossings": scoring(method.crossings())}
-            asked |= {"state": scoring(checkpoint.dumps(method.inference_state()))}
-            replies = round.ask_each(((client, asked) for client in group), "score_held_out")
+            self._load(method.whole_model(round, group[0]), trained, partial(measure, group))
+            replies = ask(group, "score_held_out", statistics=self.link_statistics, part=part)
             tallies += [Tally.model_validate_json(reply["tally"]) for reply in replies]
         return tallies
 
@@ -88,7 +114,7 @@ class Scorer:
         """Percentiles of the weights, and of the smashed data of one validation batch (Fig. 3)."""
         module: Any = self.model.module
         values = {"weights": torch.cat([p.detach().flatten() for p in module.parameters()])}
-        if self.job.dataset:
+        if self.job.dataset and not self.job.private:
             inputs = inputs_of(self.job.dataset.validation.iq[:64], self.job.blueprint)
             with evaluating(module):
                 values["smashed"] = module[: self.job.settings.model.cut](inputs).flatten()

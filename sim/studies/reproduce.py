@@ -57,7 +57,7 @@ ASSUMPTIONS = (
     "The downlink and the relay are ideal, as the paper gives noise for the uplink alone.",
     "Methods train for the same number of batches, summed over clients, with plain SGD.",
     "The paper's 50,000 steps and 50 rounds are FedAvg's 50 rounds × 2 clients × 500 steps.",
-    "FedAvg's BatchNorm statistics are re-estimated on training frames before it is scored.",
+    "BatchNorm statistics are re-estimated on training frames, for each way of inference.",
     "The loss is the mean cross-entropy, without eq. 8's factor 1/d_y.",
 )
 
@@ -110,14 +110,14 @@ QUESTIONS = (
             "equal +10 dB, updates": _AT_10_DB
             | {"strategy.send": "updates", "uplink.power": "equal"},
             "equal -10 dB, updates": {"strategy.send": "updates", "uplink.power": "equal"},
-            "fading +10 dB, equalised": LINKS["fading +10 dB"] | {"uplink.equalise": True},
             "+10 dB, BatchNorm as received": _AT_10_DB | {"recalibrate": False},
+            "fading +10 dB, equalised": LINKS["fading +10 dB"] | {"uplink.equalise": True},
         },
     ),
     Question(
-        "BatchNorm re-estimated",
+        "BatchNorm statistics as trained",
         tuple(SCHEMES),
-        {"fixed -10 dB, re-estimated": {"recalibrate": True}},
+        {"fixed -10 dB, as trained": {"recalibrate": False}},
     ),
 )
 

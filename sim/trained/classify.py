@@ -8,7 +8,7 @@ import numpy as np
 from flower_amc.data.formats import open_catalog
 from flower_amc.data.names import spelling_free
 from flower_amc.errors import InputError
-from flower_amc.metrics.scoring import evaluating, inputs_of
+from flower_amc.metrics.batches import evaluating, inputs_of
 from flower_amc.settings import DataSettings
 from sim.runs.folder import Run
 from sim.trained.model import load_model

@@ -11,7 +11,7 @@ import torch
 from flower_amc import plugins
 from flower_amc.errors import InputError, RunError
 from sim.runs.folder import Run, write_atomically
-from sim.trained.model import load_model
+from sim.trained.model import link_statistics, load_model
 
 
 def export(run: Run, folder: Path, segments: bool) -> list[Path]:
@@ -26,6 +26,8 @@ def export(run: Run, folder: Path, segments: bool) -> list[Path]:
         parameter.data = parameter.data.contiguous()
     parts: dict[str, tuple[torch.nn.Module, str, str]] = {"model": (model, "frames", "logits")}
     if segments:
+        if run.result["crossings"] == [f"uplink:{cut}"]:
+            model.load_state_dict(link_statistics(run), strict=False)
         parts = {
             "lower": (model[:cut], "frames", "smashed"),
             "upper": (model[cut:], "smashed", "logits"),

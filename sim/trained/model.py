@@ -1,19 +1,22 @@
 """A run's model, loaded with the preprocessing that it was trained with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
+from flower_amc.metrics.scoring import ModelOf
+from flower_amc.metrics.statistics import by_way
 from flower_amc.models import Blueprint, load_weights
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
@@ -65,7 +68,20 @@ def load_method(run: Run) -> Trained:
     crossings, path = run.result["crossings"], run.path / formats.METHOD
     method: Any = find_method(run.settings.method) if crossings else Method
     state = checkpoint.load(path) if path.exists() else {}
-    return Trained(method, crossings, state, run.result["rounds"], method.schedule(run.settings)[0])
+    rounds = run.result["rounds"], method.schedule(run.settings)[0]
+    return Trained(method, crossings, state, *rounds, link_statistics(run))
+
+
+def link_statistics(run: Run) -> dict[str, Tensor]:
+    """Those that take the place of the model's own over the link."""
+    return _tensors_in(run.path / formats.STATISTICS)
+
+
+def _tensors_in(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path) if path.exists() else {}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -85,7 +101,7 @@ def _seen(run: Run) -> Seen:
     path = run.path / formats.SEEN
     if path.exists():
         return safetensors.numpy.load_file(path)
-    try:  # format 1 has only a checksum of all its frames
+    try:  # format 1, and a private run, have only a checksum of all their frames
         dataset = RunFolder(run.path).origin().load_dataset(run.settings)
     except InputError as error:
         raise InputError(
@@ -117,16 +133,18 @@ def unseen_data(run: Run, settings: Settings) -> Dataset:
     return replace(dataset, test=test)
 
 
-def personal_models(run: Run, model: nn.Module) -> tuple[list[int], Callable[[int], nn.Module]]:
+def personal_models(run: Run, model: nn.Module) -> tuple[list[int], ModelOf]:
     """The clients whose models the folder holds, and a loader to call for each, last to first."""
-    path, by_client = run.path / formats.PERSONAL, dict[int, dict[str, Any]]()
-    for key, tensor in (safetensors.torch.load_file(path) if path.exists() else {}).items():
+    statistics, by_client = link_statistics(run), dict[int, dict[str, Any]]()
+    for key, tensor in _tensors_in(run.path / formats.PERSONAL).items():
         client, _, name = key.partition("/")
         by_client.setdefault(int(client), {})[name] = tensor
 
-    def model_of(client: int) -> nn.Module:
-        model.load_state_dict(by_client.get(client, {}), strict=False)
-        return model
+    def model_of(client: int) -> tuple[nn.Module, dict[str, Tensor]]:
+        own, sent = by_way(by_client.get(client, {}))
+        model.load_state_dict(own, strict=False)
+        statistics.update(sent)
+        return model, statistics
 
     frames = int(np.sum(run.result["confusion"]))
     return personal_clients(run.settings.clients, frames) if by_client else [0], model_of

@@ -5,13 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from flower_amc.data import Frames, render
+from flower_amc.data.frames import unit_rms
 from flower_amc.errors import InputError
-from flower_amc.metrics.privacy import distance_correlation, fit_decoder, minimise
-from flower_amc.metrics.scoring import batches_of, tally
+from flower_amc.metrics.batches import batches_of
+from flower_amc.metrics.privacy import (
+    LEAST_FRAMES_A_CLASS,
+    Known,
+    class_means,
+    distance_correlation,
+    minimise,
+    rebuilt,
+)
+from flower_amc.metrics.scoring import tally
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.inference import Inference, Trained
@@ -57,37 +67,50 @@ def _first(frames: Frames, count: int) -> Frames:
     return Frames(frames.iq[:count], frames.labels[:count], frames.snr_db[:count])
 
 
+def _as_images(values: torch.Tensor, view: str) -> torch.Tensor:
+    if view == "image":
+        return values
+    return render(unit_rms(torch.complex(values[:, 0], values[:, 1]).numpy()), "image")
+
+
 def _attack(
     model: nn.Sequential, blueprint: Blueprint, method: Trained, known: Frames, target: Frames
 ) -> Leak:
     """The server has `known` labelled frames of its own, and is told the targets' labels."""
-    view, cut = blueprint.view, method.cut
-    target_inputs = render(target.iq, view)
+    view, cut, classes = blueprint.view, method.cut, len(blueprint.classes)
+    own_labels, labels = torch.tensor(known.labels), torch.tensor(target.labels)
     observed = _received(model, blueprint, method, target, "target")
     models = {"with_lower": model}
     if cut:
         models["without_lower"] = _stand_in(blueprint, model[cut:], cut, known) + model[cut:]
     practice = {k: _received(each, blueprint, method, known, "known") for k, each in models.items()}
-    row: dict[str, Any] = {"distance_correlation": distance_correlation(target_inputs, observed)}
-    pictures = {"frame": render(target.iq[:_PICTURES], "image")}
+    reference, row = render(target.iq, "image"), dict[str, Any]()
+    images: dict[str, list[torch.Tensor]] = {}
     # A set model drops the order of samples, but may still give their constellation away.
-    for rebuilt_view in [view] if view == "image" or not cut else [view, "image"]:
-        wanted, truth = render(known.iq, rebuilt_view), render(target.iq, rebuilt_view)
-        labels = torch.tensor(known.labels)
-        means = torch.stack([wanted[labels == c].mean(0) for c in range(len(blueprint.classes))])
-        guesses = {"class_mean": means.nan_to_num()[torch.tensor(target.labels)]}
+    for each_view in dict.fromkeys([view, "image"]):
+        wanted, truth = render(known.iq, each_view), render(target.iq, each_view)
+        guesses = {"class_mean": class_means(wanted, own_labels, classes)[labels]}
         for name, received in practice.items():
-            decoder = fit_decoder(received, wanted - means[labels], ATTACK_STEPS)
-            guesses[name] = guesses["class_mean"] + decoder(observed)
+            attacker = Known(wanted, received, own_labels)
+            guesses[name] = rebuilt(attacker, observed, labels, ATTACK_STEPS)
         guesses.setdefault("without_lower", guesses["with_lower"])  # raw frames need no segment
         for name, guess in guesses.items():
-            prefix = "error" if rebuilt_view == view else "image_error"
-            row[f"{prefix}_{name}"] = float((guess - truth).square().mean())
-            shown = guess[:_PICTURES]
-            if rebuilt_view != "image":
-                shown = render(torch.complex(shown[:, 0], shown[:, 1]), "image")
-            pictures[name] = shown
-    return Leak(row, pictures)
+            row[f"error_{name}"] = row.get(f"error_{name}", _error(guess, truth))
+            images.setdefault(name, []).append(_as_images(guess, each_view))
+    if not cut:  # raw frames need no decoder
+        for name in ("with_lower", "without_lower"):
+            images[name].append(_as_images(observed, view))
+    best = {k: min(each, key=lambda x: _error(x, reference)) for k, each in images.items()}
+    row |= {f"image_error_{name}": _error(image, reference) for name, image in best.items()}
+    # Distances between samples say nothing of those between their images, so the server's
+    # rebuilding counts as a form of what it received.
+    forms = [observed, *images["with_lower"]]
+    row["distance_correlation"] = max(distance_correlation(reference, x, labels) for x in forms)
+    return Leak(row, {name: x[:_PICTURES] for name, x in ({"frame": reference} | best).items()})
+
+
+def _error(guess: torch.Tensor, truth: torch.Tensor) -> float:
+    return float((guess - truth).square().mean())
 
 
 def is_attackable(run: Run) -> bool:
@@ -102,12 +125,12 @@ def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
         settings = changed(trained.settings, keys).model_copy(update={"device": "cpu"})
         dataset = unseen_data(run, settings)
         blueprint = Blueprint(settings, trained.classes, dataset.frame_length)
-        if len(dataset.test) < 4:
-            raise InputError("Measuring privacy needs at least four test frames.")
         known, target = (
             _first(dataset.validation, _MOST_KNOWN_FRAMES),
             _first(dataset.test, _MOST_TARGET_FRAMES),
         )
+        if np.bincount(target.labels).max() < LEAST_FRAMES_A_CLASS:
+            raise InputError("Measuring privacy needs at least four test frames of one class.")
         with seeded_globals(settings.seed, "attack"):
             leak = _attack(model, blueprint, method, known, target)
         accuracy = tally(model, dataset.test, blueprint, method).accuracy_over_link

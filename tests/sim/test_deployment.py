@@ -126,15 +126,13 @@ def test_two_supernodes_train_and_score_on_their_own_files(
             "--node-config",
             config,
         )
-    for method in ("split", "fedavg"):
-        config = f'settings="{tiny_file}" method="{method}" rounds=2 out="{tmp_path / method}"'
-        config += ' set="recalibrate=true"' * (method == "fedavg")
-        done = shell("flwr", "run", app, "lab", "--stream", "--run-config", config)
-        assert (tmp_path / method / "result.json").exists(), done.stdout
-        run = sim.open_run(tmp_path / method)
-        assert (run.settings.data.source, run.result["clients_trained"]) == ("nodes", 2)
-        frames = dict(zip(run.result["classes"], np.sum(run.result["confusion"], 1), strict=True))
-        assert frames == {"16QAM": 6, "BPSK": 2, "QPSK": 4}
+    config = f'settings="{tiny_file}" rounds=2 out="{tmp_path / "split"}"'
+    done = shell("flwr", "run", app, "lab", "--stream", "--run-config", config)
+    assert (tmp_path / "split/result.json").exists(), done.stdout
+    run = sim.open_run(tmp_path / "split")
+    assert (run.settings.data.source, run.result["clients_trained"]) == ("nodes", 2)
+    frames = dict(zip(run.result["classes"], np.sum(run.result["confusion"], 1), strict=True))
+    assert frames == {"16QAM": 6, "BPSK": 2, "QPSK": 4}
 
 
 # Ray without its process that asks cloud metadata addresses, and with two nodes on loopback.

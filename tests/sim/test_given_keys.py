@@ -32,7 +32,7 @@ def test_held_equal_names_what_differs(tiny, tmp_path):
     study = sim.compare("quick", keys, methods=["split", "fedavg"], engine="inline", out=tmp_path)
     unequal = summary.held_equal(summary.groups_of(study)).partition("Not equal")[2]
     assert "local-steps: split 1, fedavg 2" in unequal
-    assert "recalibrate: split false, fedavg true" in unequal
+    assert "BatchNorm" not in unequal
     assert "training batches (1 to 4)" in unequal
 
 
@@ -41,7 +41,7 @@ def test_what_a_stored_run_worked_out_follows_a_change_and_what_it_was_given_sta
     cells = sim.sweep(stored, over={"fedavg-local-steps": [2, 7]})
     assert [settings.local_steps for settings in cells] == [2, 7]
     (split,) = sim.sweep(stored, method="split")
-    assert (split.local_steps, split.recalibrate, split.strategy) == (1, False, {})
+    assert (split.local_steps, split.recalibrate, split.strategy) == (1, True, {})
     assert split.threads.client == 1
     given = train("split", {"local-steps": 1}).path / "settings.toml"
     assert sim.sweep(given, method="fedavg")[0].local_steps == 1

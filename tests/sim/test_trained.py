@@ -64,7 +64,7 @@ def test_classify_ignores_gain_and_silence(cli, train):
     [("resnet18", ["lower", "upper"]), ("deepset", ["model"]), ("pet-cgdnn", ["model"])],
 )
 def test_onnxruntime_gives_the_same_logits(cli, train, name, files):
-    run = train(changes={"model.name": name})
+    run = train(changes={"model.name": name, "data.frame-length": 16})
     assert cli("export", run.path, *["--segments"] * (len(files) > 1)).exit_code == 0
     model, blueprint = load_model(run)
     inputs = torch.randn(5, *blueprint.input_shape)
@@ -79,12 +79,21 @@ def test_raw_upload_leaks_the_frames_until_noise_drowns_them(cli, train, monkeyp
     monkeypatch.setattr(privacy, "ATTACK_STEPS", 80)
     run = train("central", {"model.name": "deepset", "data.frames-per-class": 400})
     clear, drowned = json.loads(
-        cli("privacy", run.path, "--over", "uplink.snr-db=0,-90", "--json").stdout
+        cli("privacy", run.path, "--over", "uplink.snr-db=100,-90", "--json").stdout
     )
     assert clear["distance_correlation"] > 0.99 > 0.2 > drowned["distance_correlation"]
+    assert clear["image_error_with_lower"] < 0.01 * clear["image_error_class_mean"]
     assert clear["error_with_lower"] < 0.2 * clear["error_class_mean"]
     assert drowned["error_with_lower"] > 0.97 * drowned["error_class_mean"]
     assert (run.path / "privacy/privacy-rebuilt.png").exists()
+
+
+def test_privacy_refuses_a_folder_that_it_cannot_write_to_before_it_works(cli, train, monkeypatch):
+    run = train("central")
+    (run.path / "privacy").write_text("")  # permissions do not bind every user
+    monkeypatch.setattr(privacy, "measure_privacy", pytest.fail)
+    done = cli("privacy", run.path)
+    assert (done.exit_code, "Give --out" in done.output) == (2, True)
 
 
 def test_the_attack_that_rebuilds_a_convolutions_samples_fails_on_a_set_model(
