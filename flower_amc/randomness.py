@@ -1,6 +1,7 @@
 """Keyed randomness: a draw depends on what it is for, never on what was drawn before it."""
 
 import hashlib
+import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,13 @@ def generator(*key: object) -> np.random.Generator:
 def uniform(*key: object) -> float:
     """One number in [0, 1) for a key."""
     return (_digest(key) >> 75) / (1 << 53)
+
+
+def uniform_rows(key: tuple[object, ...], rows: range, *shape: int) -> np.ndarray:
+    """Some rows of a key's endless table of numbers in [0, 1), at the cost of those alone."""
+    stream = np.random.PCG64(_digest(key))
+    stream.advance(rows.start * math.prod(shape))
+    return np.random.Generator(stream).random((len(rows), *shape))
 
 
 def standard_normal(rng: np.random.Generator, count: int) -> np.ndarray:

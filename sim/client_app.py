@@ -22,8 +22,8 @@ from flower_amc.settings import Settings, load_settings
 from flower_amc.strategy import Client
 from flower_amc.strategy.calls import answer, handlers_of
 from flower_amc.strategy.client import Site
+from flower_amc.strategy.federation import CALL
 from flower_amc.strategy.payloads import unpack
-from flower_amc.strategy.rounds import CALL
 from flower_amc.threads import computing
 from sim.methods import find_method
 from sim.node_scoring import ScoringClient

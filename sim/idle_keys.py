@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from flower_amc.errors import InputError
-from flower_amc.link.kinds import KINDS
+from flower_amc.link.kinds import DIGITAL_KINDS, KINDS
 from flower_amc.settings import HOPS, Hop, Settings
 from flower_amc.settings.sources import flatten, merge
 from sim.runs import format_1
 from strategies import BUILT_IN
 
 _ANALOG_ONLY = ("power", "equalise", "gain-floor", "spread")
-_OF_THE_MEAN_SNR = ("snr-db", "distance-m", "client-distances-m", "path-loss-exponent")
+_OF_THE_MEAN_SNR = ("snr-db", "noise-dbm", "distance-m", "client-distances-m", "path-loss-exponent")
+_OF_A_FADE = ("coherence-s", "rate", "k-factor", "delay-spread-s")
 _OF_DELIVERY = ("kind", "bandwidth-hz", "power-mw", *_OF_THE_MEAN_SNR)
 _RELAYING = ("split", "u-split")
-_WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "local")
+_WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "fedbuff", "local")
 
 Reasons = Iterator[tuple[Sequence[str], str]]  # keys, and why they are idle
 
 
 def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
     ours = method in BUILT_IN
-    keys = [key for key, _ in Hop.declared()]
+    keys = [key for key, _ in hop.declared()]
     if method == "local" or (name == "relay" and ours and method not in _RELAYING):
         yield keys, f"{method} does not use the {name}"
     if (method, name) == ("central", "downlink"):
@@ -28,15 +29,27 @@ def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
     if hop.kind not in KINDS or ":" in hop.codec:
         return
     is_kind = f"the {name} is {hop.kind}"
-    rounds = hop.kind == "digital" or (hop.kind == "analog" and not ours)  # it may use `digital`
+    rounds = hop.kind in DIGITAL_KINDS or (
+        hop.kind == "analog" and not ours
+    )  # it may use `digital`
     if hop.kind == "ideal":
-        yield ("fading", *_OF_THE_MEAN_SNR), is_kind
+        yield ("fading", "antennas", *_OF_A_FADE, *_OF_THE_MEAN_SNR), is_kind
+    if hop.noise_dbm is not None:
+        yield ["snr-db"], f"the {name}'s SNR follows from noise-dbm"
+    if name == "relay":
+        yield ["antennas"], "a relay does not use the server's antennas"
+    if hop.kind == "nr" or (hop.kind == "analog" and ours and hop.codec == "none"):
+        yield ["rate"], is_kind
+    if hop.fading != "rician":
+        yield ["k-factor"], f"the {name}'s fading is {hop.fading}"
+    if not hop.fading.startswith("tdl"):
+        yield ["delay-spread-s"], f"the {name}'s fading is {hop.fading}"
     if hop.kind != "analog":
         yield _ANALOG_ONLY, is_kind
     if not rounds:
         yield ["bits"], is_kind
     if hop.fading == "none":
-        yield ["equalise", "gain-floor"], f"the {name} does not fade"
+        yield ["equalise", "gain-floor", *_OF_A_FADE], f"the {name} does not fade"
     if hop.codec not in ("topk", "randk"):
         yield ["keep"], f"the {name}'s codec is {hop.codec}"
     if hop.codec == "none" and not (rounds and hop.bits < 32):
@@ -64,6 +77,12 @@ def _reasons(settings: Settings) -> Reasons:
         yield ["fedavg-local-steps"], "local-steps is given"
     if method in (*_RELAYING, "central"):
         yield ["clients-per-round"], f"a round of {method} has one trainer"
+    if method in _RELAYING:
+        yield ["uplink.access"], f"a round of {method} has one sender"
+    elif method == "central" or settings.participants == settings.clients:
+        yield ["selection"], "every client takes part"
+    if not settings.server.gflops:
+        yield ["server.watts"], "server.gflops is unset"
     if settings.rounds:
         yield ["steps"], "rounds is given"
 

@@ -10,6 +10,7 @@ from flower_amc import plugins
 from flower_amc.data.synthetic import require_different, with_defaults
 from flower_amc.errors import InputError, nearest
 from flower_amc.link import open_link
+from flower_amc.link.standard import needs_sionna, require_sionna
 from flower_amc.machine import core_count
 from flower_amc.settings import Section, Settings
 from flower_amc.settings.schema import Threads
@@ -67,6 +68,8 @@ def complete(
     options = method.read_options(settings)
     for hop in settings.hops.values():
         open_link(hop)
+        if needs_sionna(hop):
+            require_sionna()
     at_once = min(cores, settings.participants) if method.parallel else 1
     recalibrate, data, private = settings.recalibrate, settings.data, method.is_private(settings)
     if recalibrate and private and "recalibrate" not in settings.filled_in:

@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
-from flower_amc.strategy.rounds import CALL
+from flower_amc.strategy.federation import CALL
 from sim.client_app import NODE_DATA, Holding
 from sim.engines.grid import EventGrid
 

@@ -10,5 +10,6 @@ BUILT_IN = {
     "u-split": "strategies.u_split:USplit",
     "fedprox": "strategies.fedprox:FedProx",
     "aircomp": "strategies.aircomp:AirComp",
+    "fedbuff": "strategies.fedbuff:FedBuff",
     "local": "strategies.local:Local",
 }

@@ -37,7 +37,7 @@ class CentAMC(Method):
             uploads = list(round.ask_each(((client, {}) for client in present), "upload"))
             self.inputs = torch.cat([self.inputs, *(upload["inputs"] for upload in uploads)])
             self.labels = torch.cat([self.labels, *(upload["labels"] for upload in uploads)])
-            self.waiting = sorted(set(self.waiting) - set(present))
+            self.waiting = sorted(set(self.waiting) - {upload["client"] for upload in uploads})
         frames, size, losses = len(self.labels), self.settings.batch_size, []
         for step in range(round.steps if frames else 0):
             key = self.settings.seed, "server batch", round.number, step

@@ -1,8 +1,9 @@
 """Parallel split learning, without any sharing of lower segments."""
 
+from contextlib import suppress
 from typing import Any
 
-from flower_amc.strategy import Round, Weights, handler, scoring
+from flower_amc.strategy import Late, Round, Weights, handler, scoring
 from strategies.split import SplitAMC, SplitClient
 
 
@@ -24,16 +25,18 @@ class ParallelSplit(SplitAMC):
     remembers = ()
 
     def play_round(self, round: Round) -> list[float]:
-        losses = []
+        losses: list[float] = []
         for step in range(round.steps):
+            before = len(losses)
             for client in round.clients:
-                sent = round.ask(client, "forward", step=step)
-                loss, gradient = self.upper.backward_loss(sent["smashed"], sent["labels"])
-                round.ask(client, "backward", step=step, gradient=gradient)
-                losses.append(loss)
+                with suppress(Late):
+                    sent = round.ask(client, "forward", step=step)
+                    loss, gradient = self.upper.backward_loss(sent["smashed"], sent["labels"])
+                    losses.append(loss)
+                    round.ask(client, "backward", step=step, gradient=gradient)
             for parameter in self.upper.parameters.values():
                 if parameter.grad is not None:
-                    parameter.grad /= len(round.clients)
+                    parameter.grad /= len(losses) - before
             self.upper.step(round.progress(step))
         return losses
 

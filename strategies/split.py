@@ -51,8 +51,9 @@ class SplitAMC(Method):
         client = round.next_client(after=self.last_client)
         if client is None:
             return []
+        self.last_client = client
         losses, reply = self.train_with(round, client, relayed(self.lower))
-        self.lower, self.last_client = reply["lower"], client
+        self.lower = reply["lower"]
         return losses
 
     def train_with(self, round: Round, client: int, lower: Any) -> tuple[list[float], Any]:

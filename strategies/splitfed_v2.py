@@ -1,9 +1,10 @@
 """SplitFed V2 (Thapa et al., AAAI 2022)."""
 
+from contextlib import suppress
 from typing import Any
 
 from flower_amc.randomness import generator
-from flower_amc.strategy import Average, Round, broadcast
+from flower_amc.strategy import Average, Late, Round, broadcast
 from strategies.split import SplitAMC, SplitClient
 
 
@@ -23,9 +24,10 @@ class SplitFedV2(SplitAMC):
         shared, lowers, losses = broadcast(self.lower), Average(), []
         order = generator(self.settings.seed, "order", round.number).permutation(round.clients)
         for client in order.tolist():
-            own_losses, reply = self.train_with(round, client, shared)
-            lowers.add(reply["lower"], reply["frames"])
-            losses += own_losses
+            with suppress(Late):
+                own_losses, reply = self.train_with(round, client, shared)
+                lowers.add(reply["lower"], reply["frames"])
+                losses += own_losses
         self.lower = lowers.result() or self.lower
         return losses
 

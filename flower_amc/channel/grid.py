@@ -1,5 +1,6 @@
 """The server's half of the channel wrapper."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,19 +8,23 @@ from typing import Any, NamedTuple
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from flower_amc.channel.arrays import entries_of, record_holding, tensors_of, unchecked
+from flower_amc.channel.arrays import (
+    array_records,
+    entries_of,
+    record_holding,
+    tensors_of,
+    unchecked,
+)
 from flower_amc.channel.broadcasts import Broadcast, Broadcasts
 from flower_amc.channel.marks import MARKS, OWN, Mark, marked, marks_of
 from flower_amc.channel.mod import STAMP, take_events
 from flower_amc.channel.passage import with_marks
+from flower_amc.clock import Clock, Departure, Leg
 from flower_amc.errors import RunError
-from flower_amc.link import Ledger, Transmission, open_link
-from flower_amc.link.air_sum import AirSum
+from flower_amc.link import Ledger, Transmission
+from flower_amc.link.air_sum import AirSums
 from flower_amc.link.coding import Tensors
-from flower_amc.link.kinds import farthest_client
-from flower_amc.randomness import generator
 from flower_amc.settings import Settings
-from flower_amc.threads import computing
 
 HEARD = f"{OWN}heard"
 
@@ -27,10 +32,19 @@ HEARD = f"{OWN}heard"
 class _Sent(NamedTuple):
     time: str
     broadcasts: dict[str, Broadcast]  # by the name of their record
+    has_news: bool  # arrays beside those
+    departure: Departure | None  # None outside the experiment
+
+
+class Arrival(NamedTuple):
+    reply: Message
+    client: int
+    sent: _Sent
+    at_s: float  # infinite if it missed the deadline
 
 
 class ChannelGrid(Grid):
-    """Wraps a Grid: stamps each message, keeps the ledger, and raises on a client's error.
+    """Wraps a Grid: stamps each message, keeps the ledger and the clock, and raises on an error.
 
     `clients` maps node ids to client indices; without it, a client uses its `partition-id`.
     `classes` is the range of a record named "labels".
@@ -44,7 +58,7 @@ class ChannelGrid(Grid):
         classes: int = 0,
     ) -> None:
         self.inner, self.settings, self.clients = grid, settings, clients or {}
-        self.classes, self.ledger = classes, Ledger()
+        self.classes, self.ledger, self.clock = classes, Ledger(), Clock(settings)
         self.settings_json = settings.model_dump_json()
         self._pushed: dict[str, _Sent] = {}
         self._residuals: dict[str, Tensors] = {}  # of broadcasts under error feedback, by name
@@ -56,23 +70,37 @@ class ChannelGrid(Grid):
         self._exchanges: Counter[int] = Counter()  # by node
         self._broadcasts = Broadcasts(number, self._residuals)
         self.ledger.begin_round()
+        self.clock.begin_round()
 
     def state(self) -> dict[str, Any]:
-        return {"ledger": self.ledger.state(), "residuals": self._residuals}
+        return {
+            "ledger": self.ledger.state(),
+            "clock": self.clock.state(),
+            "residuals": self._residuals,
+        }
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         self.ledger.load_state(state["ledger"])
+        self.clock.load_state(state.get("clock"))
         self._residuals.update(state["residuals"])
 
     def stream(
         self, messages: Iterable[Message], timeout: float | None = None
     ) -> Iterator[Message]:
-        """Replies in the order of their messages, a few at a time where the engine can."""
+        """The replies that meet the deadline, in the order of their messages."""
+        messages = list(messages)
+        arrivals = self.arrivals(zip(messages, self._departures(messages), strict=True), timeout)
+        return (arrival.reply for arrival in arrivals if arrival.at_s < math.inf)
+
+    def arrivals(
+        self, messages: Iterable[tuple[Message, Departure | None]], timeout: float | None = None
+    ) -> Iterator[Arrival]:
+        """All replies with their times, a few at a time where the engine can."""
         sent: deque[_Sent] = deque()
 
         def stamped() -> Iterator[Message]:
-            for message in messages:
-                sent.append(self._stamp(message))
+            for message, departure in messages:
+                sent.append(self._stamp(message, departure))
                 yield message
 
         if timeout is None and hasattr(self.inner, "stream"):
@@ -88,7 +116,7 @@ class ChannelGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
-        sent = [self._stamp(message) for message in messages]
+        sent = list(map(self._stamp, messages, self._departures(messages)))
         ids = list(self.inner.push_messages(messages))
         self._pushed.update(zip(ids, sent, strict=True))
         return ids
@@ -100,21 +128,32 @@ class ChannelGrid(Grid):
         ]
         if any(marked(reply.content, Mark.AIR_SUM) for reply, *_ in booked):
             raise RunError("Replies that add up in the air need send_and_receive.")
-        return list(self._summed_in_air(booked))
+        return [arrival.reply for arrival in self._summed_in_air(booked)]
 
-    def _stamp(self, message: Message) -> _Sent:
-        node = message.metadata.dst_node_id
+    def _departures(self, messages: list[Message]) -> list[Departure]:
+        """An app that knows nothing of rounds: each call is one."""
+        if not self._round:
+            self.clock.end_round()
+            self.clock.begin_round()
+        nodes = [message.metadata.dst_node_id for message in messages]
+        return self.clock.departures([self.clients.get(n, n) for n in nodes], len(nodes), True)
+
+    def _stamp(self, message: Message, departure: Departure | None) -> _Sent:
+        node, to_all = message.metadata.dst_node_id, marked(message.content, Mark.BROADCAST)
         self._exchanges[node] += 1
-        sent = _Sent(f"{self._round}.{self._exchanges[node]}", {})
+        has_news = len(array_records(message.content)) > len(to_all)
+        sent = _Sent(f"{self._round}.{self._exchanges[node]}", {}, has_news, departure)
         stamp: Any = {"settings": self.settings_json, "time": sent.time, "classes": self.classes}
+        if departure:
+            stamp |= {"at-s": departure.at_s, "power-mw": departure.slot.power_mw or 0.0}
         if node in self.clients:
             stamp["client"] = self.clients[node]
         # A new RecordDict, as strategies put the same one in many messages.
         content: Any = dict(entries_of(message.content))
-        for name in marked(message.content, Mark.BROADCAST):
-            to_all = Transmission(self.settings, "downlink", 0, name=name)
-            to_all = with_marks(to_all, content[name], marks_of(message.content)[name])
-            broadcast = sent.broadcasts[name] = self._broadcasts.of(content[name], to_all)
+        for name in to_all:
+            shared = Transmission(self.settings, "downlink", 0, name=name)
+            shared = with_marks(shared, content[name], marks_of(message.content)[name])
+            broadcast = sent.broadcasts[name] = self._broadcasts.of(content[name], shared)
             stamp[f"broadcast:{name}"] = broadcast.key
             if broadcast.with_feedback is not None:
                 content[name] = broadcast.with_feedback
@@ -138,50 +177,50 @@ class ChannelGrid(Grid):
         who = f"Client {self.clients[node]}" if node in self.clients else f"Node {node}"
         return RunError(f"{who} failed: {reply.error.reason}")
 
-    def _book(self, reply: Message, sent: _Sent) -> tuple[Message, int, str]:
-        """Move a reply's events to the ledger. Returns it with its client and its time."""
+    def _book(self, reply: Message, sent: _Sent) -> Arrival:
+        """Move a reply's events to the ledger and the clock."""
         if reply.has_error():
             raise self._failure(reply)
-        client, events = take_events(reply.content)
+        (client, flops, events), legs = take_events(reply.content), []
         for event in events:
-            shared = event.hop == "downlink" and sent.broadcasts.get(event.name)
-            self.ledger.book(shared.share_of(event) if shared else event)
-        return reply, client, sent.time
-
-    def _summed_in_air(self, replies: Iterable[tuple[Message, int, str]]) -> Iterator[Message]:
-        """Take out the records that add up in the air. The last reply carries their sum."""
-        hop, seed = self.settings.uplink, self.settings.seed
-        sums: dict[str, tuple[AirSum, int]] = {}  # each with its first sender
-        held = None
-        for reply, client, time in replies:
-            for name in marked(reply.content, Mark.AIR_SUM):
-                if name not in sums:
-                    farthest = open_link(hop, farthest_client(hop, self.settings.clients))
-                    sums[name] = AirSum(farthest), client
-                tensors, rng = (
-                    tensors_of(reply.content.pop(name)),
-                    generator(seed, "air", time, client),
-                )
-                with computing(1):  # the other cores are training the clients still to come
-                    heard = sums[name][0].add(tensors, open_link(hop, client), rng)
-                reply.content[HEARD] = ConfigRecord({"heard": heard})
-            reply.content.pop(MARKS, None)
-            if held is not None:
-                yield held
-            held = reply if sums else None
-            if held is None:
-                yield reply
-        if held is None:
-            return
-        for name, (air, client) in sums.items():
-            key = f"air/{time}/{name}"
-            total, event = air.receive(
-                Transmission(self.settings, "uplink", client, time, name, own_key=key)
-            )
+            leg = Leg(event.hop, event.usage.seconds)
+            if shared := event.hop == "downlink" and sent.broadcasts.get(event.name):
+                event = shared.share_of(event)
+                leg = leg._replace(broadcast=shared.key, added_s=event.usage.seconds)
             self.ledger.book(event)
-            if total:
-                held.content[name] = record_holding(total)
-        yield held
+            legs.append(leg)
+        if not sent.departure:
+            return Arrival(reply, client, sent, 0.0)
+        at_s = self.clock.exchange(sent.departure, client, legs, flops, sent.has_news)
+        return Arrival(reply, client, sent, at_s)
+
+    def _summed_in_air(self, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+        """Take out the records that add up in the air. The last reply carries their sum."""
+        air, held = AirSums(self.settings), None
+        for arrival in arrivals:
+            content, (time, _, _, departure) = arrival.reply.content, arrival.sent
+            is_late = arrival.at_s == math.inf
+            for name in () if is_late else marked(content, Mark.AIR_SUM):
+                if departure and not departure.awaited:
+                    raise RunError("Replies that add up in the air must be waited for together.")
+                at_s = departure.at_s if departure else 0.0
+                own = Transmission(self.settings, "uplink", arrival.client, time, name, at_s=at_s)
+                heard = air.add(tensors_of(content.pop(name)), own)
+                content[HEARD] = ConfigRecord({"heard": heard})
+            content.pop(MARKS, None)
+            if is_late or not air:
+                yield arrival
+                continue
+            if held:
+                yield held
+            held = arrival
+        if held:
+            for total, event, senders in air.received(held.sent.time):
+                self.ledger.book(event)
+                self.clock.send_together(senders, event.usage.seconds)
+                if total:
+                    held.reply.content[event.name] = record_holding(total)
+            yield held
 
     def get_node_ids(self) -> Iterable[int]:
         return self.inner.get_node_ids()

@@ -9,6 +9,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.marks import OWN
 from flower_amc.channel.passage import Passage
+from flower_amc.clock.operations import Work
 from flower_amc.errors import RunError
 from flower_amc.link import Event, Usage
 from flower_amc.settings import Settings
@@ -30,21 +31,22 @@ def channel_mod(
     passage = Passage(parse_settings(stamp["settings"]), client, context.state, stamp)
     message.content = passage.carried(message.content, "downlink")
     del message.content[STAMP]
-    reply = call_next(message, context)
+    with Work() as work:
+        reply = call_next(message, context)
     if reply.has_content():
         reply.content = passage.carried(reply.content, "uplink")
-        text = json.dumps([client, passage.events], default=float)
+        text = json.dumps([client, work.flops, passage.events], default=float)
         reply.content[EVENTS] = unchecked(ConfigRecord, {"json": text})
     return reply
 
 
-def take_events(content: RecordDict) -> tuple[int, list[Event]]:
-    """Remove them from a reply. Returns its client too."""
+def take_events(content: RecordDict) -> tuple[int, float, list[Event]]:
+    """Remove them from a reply. Returns its client and its operations too."""
     if EVENTS not in content:
         raise RunError("A reply went round the link: add channel_mod to the ClientApp's mods.")
-    client, listed = json.loads(str(content.pop(EVENTS)["json"]))
+    client, flops, listed = json.loads(str(content.pop(EVENTS)["json"]))
     events = []
     for hop, _, time, name, (*sums, levels) in listed:
         usage = Usage._make([*sums, {int(level): size for level, size in (levels or {}).items()}])
         events.append(Event(hop, client, time, name, usage))
-    return client, events
+    return client, flops, events

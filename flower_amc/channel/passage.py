@@ -35,6 +35,7 @@ class Passage:
     ) -> None:
         self.settings, self.client, self.state, self.stamp = settings, client, state, stamp
         self.events: list[Event] = []
+        self._at_s: dict[str, float] = {}  # by hop: later records go once an outage is over
 
     def carried(self, content: RecordDict, direction: str) -> RecordDict:
         """What arrives of a message on the "downlink", or of its reply on the "uplink"."""
@@ -66,6 +67,8 @@ class Passage:
             name,
             classes=self.stamp.get("classes", 0) if name == LABELS else None,
             shared_key=self.stamp.get(f"broadcast:{name}") if hop == "downlink" else None,
+            at_s=self._at_s.get(hop, self.stamp.get("at-s", 0.0)),
+            power_mw=self.stamp.get("power-mw") if hop == "uplink" else None,
         )
 
     def _crossed(self, record: ArrayRecord, transmission: Transmission, kinds: Any) -> ArrayRecord:
@@ -87,6 +90,7 @@ class Passage:
         link = transmission.open_link()
         received, event = send(tensors, transmission, link)
         self.events.append(event)
+        self._at_s[hop] = link.channel_state.at_s
         if not is_gradient and hop != "relay":
             gradients.take_note(self.state, tensors, transmission, link)
         return record_like(record, received)

@@ -1,5 +1,7 @@
 """Over-the-air computation: clients send at once, and the server receives their sum."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,9 +11,14 @@ from flower_amc.link.analog import AnalogLink, mean_and_energy, native, widened
 from flower_amc.link.base import Link
 from flower_amc.link.coding import Tensors, real_floats
 from flower_amc.link.digital import DigitalLink
+from flower_amc.link.fading import mean_inversion
 from flower_amc.link.ledger import Event, Usage
 from flower_amc.link.path import send
+from flower_amc.link.placement import weakest_client
 from flower_amc.link.transmission import Transmission
+from flower_amc.randomness import generator
+from flower_amc.settings import Settings
+from flower_amc.threads import computing
 
 
 def _summable(tensor: Tensor) -> Tensor:
@@ -21,22 +28,20 @@ def _summable(tensor: Tensor) -> Tensor:
 class AirSum:
     """Truncated channel inversion: a client whose gain is under the floor stays silent.
 
-    The others invert their gain, so all arrive aligned at the level of the farthest client.
+    The others invert their gain, so all arrive aligned at the level of the weakest client.
     At equal power they share each tensor's scale, the largest of theirs, and back off by
-    E1(floor), the mean cost of inverting, so that their mean power stays within the budget.
+    the mean cost of inverting, so that their mean power stays within the budget.
     """
 
-    def __init__(self, farthest: Link) -> None:
-        if isinstance(farthest, DigitalLink):
+    def __init__(self, weakest: Link) -> None:
+        if isinstance(weakest, DigitalLink):
             raise InputError("Summing in the air needs an analog or ideal uplink.kind.")
-        self.link, hop = farthest, farthest.hop
-        self.analog = isinstance(farthest, AnalogLink)
+        self.link, hop = weakest, weakest.hop
+        self.analog = isinstance(weakest, AnalogLink)
         self.equal = self.analog and hop.power == "equal"
-        self.back_off = 1.0
-        if self.equal and hop.fading == "rayleigh":
-            from scipy.special import exp1  # slow to import
-
-            self.back_off = float(exp1(hop.gain_floor))
+        if self.analog and (hop.antennas > 1 or hop.fading.startswith("tdl")):
+            raise InputError("Summing in the air needs flat fading and one antenna on the uplink.")
+        self.back_off = mean_inversion(hop) if self.equal and hop.fading != "none" else 1.0
         self.total: dict[str, Tensor] = {}
         self.energies: list[list[float]] = []  # per client: of each tensor, about its mean
         self.inversions: list[float] = []  # per client: transmit power over received power
@@ -45,7 +50,7 @@ class AirSum:
     @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def add(self, tensors: Tensors, link: Link, rng: np.random.Generator) -> bool:
         """One client's tensors. Returns whether it was heard."""
-        gain = abs(link.draw_gain(rng)) if self.analog else 1.0
+        gain = abs(link.channel_state.draw(link, rng)[0]) if self.analog else 1.0
         if gain != 1 and gain < link.hop.gain_floor:
             return False
         tensors = {name: _summable(tensor) for name, tensor in tensors.items()}
@@ -81,3 +86,26 @@ class AirSum:
             joules = link.analog_usage(count * link.hop.spread, energy / count).joules
             joules += link.side_usage(2 * len(sizes) * self.equal).joules
         return total, event._replace(usage=event.usage._replace(joules=joules).plus(self.side))
+
+
+class AirSums(dict[str, tuple[AirSum, list[int]]]):
+    """The sums of one call by their payload's name, each with its senders."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def add(self, tensors: Tensors, own: Transmission) -> bool:
+        if own.name not in self:
+            client = weakest_client(self.settings, own.hop)
+            self[own.name] = AirSum(own._replace(client=client).open_link()), []
+        air, senders = self[own.name]
+        senders.append(own.client)
+        rng = generator(self.settings.seed, "air", own.time, own.client)
+        with computing(1):  # the other cores are training the clients still to come
+            return air.add(tensors, own.open_link(), rng)
+
+    def received(self, time: str) -> Iterator[tuple[dict[str, Tensor], Event, list[int]]]:
+        for name, (air, senders) in self.items():
+            key = f"air/{time}/{name}"
+            joint = Transmission(self.settings, "uplink", senders[0], time, name, own_key=key)
+            yield *air.receive(joint), senders

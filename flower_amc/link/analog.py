@@ -1,6 +1,7 @@
 """Analog transmission: a real value x arrives as h·x + n (eq. 6)."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,14 @@ class AnalogLink(Link):
         """`count` noise values of unit variance."""
         return standard_normal(rng, count)
 
-    def _fade(self) -> tuple[Any, Any]:
-        """What the channel multiplies a value by, and what the receiver divides it by."""
+    def _fade(self, tensor: Tensor) -> tuple[Any, Any]:
+        """What the channel multiplies each value by, and what the receiver divides it by."""
         hop, gain = self.hop, self.gain
+        if self.subcarriers is not None:  # the values take them in turn, two at a time
+            rows, count = self.subcarriers.shape
+            places = np.arange(tensor.numel() // rows) // 2 % count
+            relative = torch.from_numpy(self.subcarriers.astype(np.float32)[:, places])
+            gain = gain * relative.reshape(tensor.shape).to(tensor.device)
         exponent, sign = 0.5 if hop.power == "equal" else 1.0, 1 - 2 * (gain < 0)
         amplitude = sign * abs(gain) ** exponent
         if not hop.equalise:
@@ -68,9 +74,10 @@ class AnalogLink(Link):
     @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
         hop, equal = self.hop, self.hop.power == "equal"
-        count, (amplitude, undone) = sum(map(torch.numel, tensors)), map(native, self._fade())
+        count = sum(map(torch.numel, tensors))
+        amplitude: Any
         drawn = torch.as_tensor(self.draw_noise(rng, count), device=tensors[0].device)
-        noise, fades_alike = native(drawn), isinstance(amplitude, float)
+        noise, fades_alike, power_gain, gains = native(drawn), True, 1.0, []
         sample = noise[:_NOISE_MEASURED]
         noise_power = self.noise_variance * _energy(sample) / len(sample)
         # The mean of N repeats has the distribution of one use at 1/N of the noise variance.
@@ -87,11 +94,16 @@ class AnalogLink(Link):
                 sent, size = native(tensor), tensor.numel()
                 arrived = native(drawn[start : start + size].to(tensor.dtype).view_as(tensor))
             start += size
+            if not at or self.subcarriers is not None:
+                amplitude, undone = map(native, self._fade(tensor))
+                fades_alike = isinstance(amplitude, float)
+                power_gain = amplitude**2 if fades_alike else float((amplitude**2).mean())
             mean, energy = mean_and_energy(sent, equal)
             scale = self.scales[at] if self.scales else math.sqrt(energy / size) if equal else 1.0
             if scale:  # at equal power, a constant tensor is all in its mean
                 powers.append(energy / size / scale**2)
                 noisy_sizes.append(size)
+                gains.append(power_gain)
             arrived *= deviation * scale / undone
             if fades_alike and amplitude == undone:
                 arrived += sent
@@ -99,19 +111,20 @@ class AnalogLink(Link):
                 arrived += (sent - mean if equal else sent) * (amplitude / undone) + mean
             received.append(torch.from_numpy(arrived) if on_host else arrived)
         sent_energy = sum(power * size for power, size in zip(powers, noisy_sizes, strict=True))
-        power_gain = amplitude**2 if fades_alike else float((amplitude**2).mean())
-        snrs = [power_gain * power / noise_power if noise_power else math.inf for power in powers]
+        signals = list(map(operator.mul, gains, powers))
+        snrs = [signal / noise_power if noise_power else math.inf for signal in signals]
         usage = self.analog_usage(count * hop.spread, 1.0 if equal else sent_energy / count)
         usage = usage.plus(self.side_usage(2 * len(tensors))) if equal else usage
         return received, usage._replace(
-            signal=power_gain * sent_energy * hop.spread,
+            signal=sum(map(operator.mul, signals, noisy_sizes)) * hop.spread,
             noise=noise_power * sum(noisy_sizes) * hop.spread,
             levels=snr_levels(snrs, noisy_sizes),
         )
 
     def backward(self, gradient: Tensor) -> Tensor:
-        amplitude, undone = self._fade()
+        amplitude, undone = self._fade(gradient)
         slope = amplitude / undone
         if self.hop.power == "equal":  # the mean goes round the fade
-            return gradient * slope + gradient.mean() * (1 - slope)
+            rest = (gradient * (1 - slope)).mean() if isinstance(slope, Tensor) else None
+            return gradient * slope + (gradient.mean() * (1 - slope) if rest is None else rest)
         return gradient * slope

@@ -8,7 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from flower_amc.link.bits import float_bits
+from flower_amc.link.fading import independent
 from flower_amc.link.ledger import Usage
+from flower_amc.link.placement import listed_gain
+from flower_amc.link.standard import tdl_gains
+from flower_amc.link.state import ChannelState
 from flower_amc.settings import Hop, Section
 
 
@@ -17,13 +21,13 @@ class Link:
 
     Options: type[Section] = Section  # its keys under `link.options.`
     _gain: Any = 1.0
+    subcarriers: np.ndarray | None = None  # (frames or 1, SUBCARRIERS): their gains over `gain`
     gain_was_used = False  # if not, the gradient must not see it either
 
     def __init__(self, hop: Hop, client: int = 0) -> None:
         self.hop, self.client = hop, client
-        distances = hop.client_distances_m or (hop.distance_m,)
-        relative_distance = distances[client % len(distances)] / hop.distance_m
-        self.snr = 10 ** (hop.snr_db / 10) * relative_distance**-hop.path_loss_exponent
+        self.snr = 10 ** (hop.reference_snr_db / 10) * float(listed_gain(hop, client))
+        self.transmit_mw, self.channel_state = hop.power_mw, ChannelState()
 
     @cached_property
     def options(self) -> Any:
@@ -41,7 +45,18 @@ class Link:
 
     def draw_gain(self, rng: np.random.Generator) -> float:
         """The fading gain h of one transmission."""
-        return float(rng.standard_exponential()) if self.hop.fading == "rayleigh" else 1.0
+        hop = self.hop
+        if hop.fading == "none":
+            return 1.0
+        if hop.fading.startswith("tdl"):
+            return float(tdl_gains(hop, rng, 0.0, 1).mean())
+        if hop.fading == "rayleigh":
+            return float(rng.standard_gamma(hop.antennas)) / hop.antennas
+        return float(independent(hop, rng.random((hop.antennas, 2))))
+
+    @property
+    def draws_its_own(self) -> bool:
+        return getattr(self.draw_gain, "__func__", None) is not Link.draw_gain
 
     def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
         """One transmission of real float tensors under `self.gain`: what arrives, and its cost."""
@@ -64,11 +79,11 @@ class Link:
     def analog_usage(self, values: float, mean_square: float = 1.0) -> Usage:
         """Two real values a channel use."""
         seconds = values / (2 * self.hop.bandwidth_hz)
-        return Usage(values, seconds, seconds * self.hop.power_mw / 1000 * mean_square)
+        return Usage(values, seconds, seconds * self.transmit_mw / 1000 * mean_square)
 
     def digital_usage(self, bits: float) -> Usage:
         seconds = bits / self.rate_bps
-        return Usage(0, seconds, seconds * self.hop.power_mw / 1000, bits=bits)
+        return Usage(0, seconds, seconds * self.transmit_mw / 1000, bits=bits)
 
     def side_usage(self, count: int) -> Usage:
         """The cost of scale factors, which arrive intact."""

@@ -1,5 +1,7 @@
 """Digital transmission: quantised values, free of error, at the Shannon rate (Table I)."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from flower_amc.link.bits import float_bits
 from flower_amc.link.ledger import Usage, snr_levels
 from flower_amc.randomness import generator
 
-_MOST_ATTEMPTS = 100_000
+_MOST_ATTEMPTS = 10_000
 _DRAWS_TO_BE_STEADY = 200
 
 
@@ -24,25 +26,53 @@ def quantise(tensor: Tensor, bits: int) -> Tensor:
 
 
 class DigitalLink(Link):
-    """The rate is set for the mean SNR, so a fade with h < 1 is an outage, and is sent again."""
+    """At the rate of the mean SNR, a fade with h < 1 is an outage, and is sent again."""
 
-    _gains: list[float] | None = (
-        None  # of each attempt; all that one transmission holds shares them
-    )
+    _outages: list[float] | None = None  # their gains; all that one transmission holds shares them
+
+    @property
+    def flat_gain(self) -> float:
+        """That of the flat channel with the same capacity."""
+        if self.subcarriers is None:
+            return abs(self.gain)
+        return math.expm1(np.log1p(self.snr * self.gain * self.subcarriers).mean()) / self.snr
+
+    @property
+    def rate_bps(self) -> float:
+        gain = self.flat_gain if self.hop.rate == "instant" else 1.0
+        return self.hop.bandwidth_hz * math.log1p(self.snr * (gain or 1.0)) / math.log(2)
+
+    @property
+    def is_out(self) -> bool:
+        return self.flat_gain < 1 if self.hop.rate == "mean" else not self.flat_gain
+
+    def attempt_s(self, bits: float) -> float:
+        """The airtime of an attempt that meets an outage."""
+        return self.digital_usage(bits).seconds
 
     def with_outages(self, bits: float, rng: np.random.Generator) -> Usage:
-        first = self._gains is None
-        gains = self._gains = self._gains or [abs(self.gain)]
-        while gains[-1] < 1:
-            if len(gains) == _MOST_ATTEMPTS:
-                raise RunError(f"The digital link was out {_MOST_ATTEMPTS:,} times in a row.")
-            gains.append(abs(self.draw_gain(rng)))
-        usage = self.digital_usage(bits * len(gains))
-        return usage._replace(bits=bits, retransmissions=(len(gains) - 1) * first)
+        first, state = self._outages is None, self.channel_state
+        pause = state.pause_s(self.hop)
+        # While a fade lasts, all parts of a transmission wait it out together.
+        lost_s = max(self.attempt_s(bits), pause) if first or not pause else 0.0
+        outages = self._outages = self._outages or []
+        while self.is_out:
+            fades = self.hop.fading != "none" or self.draws_its_own
+            if len(outages) == _MOST_ATTEMPTS or not fades:
+                raise RunError(
+                    f"The {state.hop_name} of client {self.client} is in outage: nothing got "
+                    f"through{f' in {_MOST_ATTEMPTS:,} attempts' * fades} at a mean SNR of "
+                    f"{10 * math.log10(self.snr):.1f} dB. Raise that, or change its kind or rate."
+                )
+            outages.append(self.flat_gain)
+            state.wait(lost_s)
+            (self.gain,) = state.draw(self, rng)
+        usage, lost_s = self.digital_usage(bits), lost_s * len(outages)
+        return usage.plus(Usage(0, lost_s, lost_s * self.transmit_mw / 1000, len(outages) * first))
 
     def seen_by(self, count: int) -> Usage:
         """`count` values, and the SNR at which they went."""
-        gains = self._gains or [1.0]
+        gains = [*(self._outages or ()), self.flat_gain]
         levels = snr_levels([self.snr * gains[-1]], [count])
         signal = self.snr * count * sum(gains)
         return Usage(count, signal=signal, noise=count * len(gains), levels=levels)
@@ -66,7 +96,8 @@ class DigitalLink(Link):
 def digital_twin(link: Link) -> DigitalLink:
     """Bits over the same channel. A gain that never varies is a lower SNR, not an outage."""
     twin = DigitalLink(link.hop, link.client)
-    vars(twin).update(snr=link.snr, draw_gain=link.draw_gain)
+    shared = ("snr", "draw_gain", "transmit_mw", "channel_state")
+    vars(twin).update({name: getattr(link, name) for name in shared})
     if type(link).draw_gain is not Link.draw_gain:
         rng = generator("steady")
         gain = link.draw_gain(rng)

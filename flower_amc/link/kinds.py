@@ -9,9 +9,16 @@ from flower_amc.link.analog import AnalogLink
 from flower_amc.link.base import IdealLink, Link
 from flower_amc.link.codecs import Codec, RandK, Sign, TopK
 from flower_amc.link.digital import DigitalLink
+from flower_amc.link.nr import NrLink
 from flower_amc.settings import Hop
 
-KINDS: dict[str, type[Link]] = {"analog": AnalogLink, "digital": DigitalLink, "ideal": IdealLink}
+KINDS: dict[str, type[Link]] = {
+    "analog": AnalogLink,
+    "digital": DigitalLink,
+    "nr": NrLink,
+    "ideal": IdealLink,
+}
+DIGITAL_KINDS = ("digital", "nr")
 CODECS: dict[str, type[Codec] | None] = {"none": None, "topk": TopK, "randk": RandK, "sign": Sign}
 
 
@@ -48,8 +55,3 @@ def open_link(hop: Hop, client: int = 0) -> Link:
             f"{hop.kind} sets `gain`, which is the fade that draw_gain gave. Rename it."
         )
     return link
-
-
-def farthest_client(hop: Hop, clients: int) -> int:
-    distances = hop.client_distances_m[:clients]
-    return distances.index(max(distances)) if distances else 0

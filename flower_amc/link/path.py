@@ -29,12 +29,17 @@ def send(
     frames = max(map(len, tensors.values()), default=0) if transmission.in_blocks else 0
     if frames > rows:
         received, usage = {name: torch.empty_like(t) for name, t in tensors.items()}, Usage()
+        state = transmission.open_link().channel_state
         for start in range(0, frames, rows):
+            began_s = state.at_s
             block = {name: tensor[start : start + rows] for name, tensor in tensors.items()}
             own = transmission._replace(shared_key=f"{transmission.codec_key}/{start}")
-            arrived, cost = _cross(block, own, transmission.open_link(), rng)
+            link = transmission.open_link()
+            link.channel_state = state
+            arrived, cost = _cross(block, own, link, rng)
             for name, tensor in arrived.items():
                 received[name][start : start + rows] = tensor
+            state.wait(began_s + cost.seconds - state.at_s)
             usage = usage.plus(cost)
     else:
         received, usage = _cross(tensors, transmission, link or transmission.open_link(), rng)
@@ -69,8 +74,8 @@ def _draw_gain(
 ) -> float | Tensor:
     one_batch = transmission.batch and len(values) == 1 and values[0].dim() > 1
     if not (transmission.fade_each_frame and one_batch) or isinstance(link, DigitalLink):
-        return float(link.draw_gain(rng))
-    gains = [float(link.draw_gain(rng)) for _ in range(len(values[0]))]
+        return link.channel_state.draw(link, rng)[0]
+    gains = link.channel_state.draw(link, rng, len(values[0]))
     if len(set(gains)) == 1:
         return gains[0]
     return values[0].new_tensor(gains).view(-1, *[1] * (values[0].dim() - 1))
@@ -86,7 +91,7 @@ def _carry(
         vars(link)["draw_gain"] = lambda rng: (drawn.pop() if drawn else own_draw)(rng)
     # A plug-in might write to what it is given, or to the same buffer next time.
     arrived, usage = link.carry([tensor.clone() for tensor in values], rng)
-    drawn.clear()
+    vars(link)["draw_gain"] = own_draw
     count = sum(map(torch.numel, values))
     if 0 < usage.values < count:
         raise RunError(
@@ -105,7 +110,7 @@ def _intact(link: Link, count: int, bits: int, rng: np.random.Generator) -> Usag
     if isinstance(link, DigitalLink):
         return link.with_outages(bits, rng).plus(link.seen_by(count))
     twin = digital_twin(link)
-    twin.gain = twin.draw_gain(rng)
+    (twin.gain,) = twin.channel_state.draw(twin, rng)
     return twin.with_outages(bits, rng)._replace(values=count)  # they saw none of the noise
 
 
@@ -118,6 +123,8 @@ def back_through(
     pass it straight through.
     """
     link = transmission.open_link()
+    if transmission.hop.fading.startswith("tdl"):  # a note does not hold the subcarriers
+        link.channel_state.draw(link, generator(transmission.key))
     link.gain = gain
     if sent is None:
         return link.backward(gradient)

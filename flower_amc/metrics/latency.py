@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from flower_amc.link import Link
+from flower_amc.clock.operations import count
+from flower_amc.link import DigitalLink, Link
 from flower_amc.metrics.batches import evaluating
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.settings import Hop
@@ -20,13 +20,14 @@ TAU_COMM_BITS = 1e6
 class Cut:
     smashed_values: int  # a frame
     upper_values: int  # weights above the cut
-    client_share: float  # λ: operations below the cut, over all
+    client_share: float  # λ: training's operations below the cut, over all
 
 
 @dataclass(frozen=True)
 class Sizes:
     input_values: int  # a frame
     model_values: int
+    operations: float  # of training on a frame, as the clock counts them
     cuts: dict[int, Cut]
 
 
@@ -34,12 +35,11 @@ def measure(blueprint: Blueprint) -> Sizes:
     model = blueprint.build()
     values = torch.zeros(1, *blueprint.input_shape, device=blueprint.device)
     operations, outputs = [], []
-    with evaluating(model):
-        for stage in model:
-            with FlopCounterMode(display=False) as counter:
-                values = stage(values)
-            operations.append(counter.get_total_flops())
-            outputs.append(values.numel())
+    for at, stage in enumerate(model):
+        operations.append(sum(count(stage, values.requires_grad_(at > 0))))
+        with evaluating(stage):
+            values = stage(values.clone())
+        outputs.append(values.numel())
 
     def weights_from(stage: int) -> int:
         return sum(tensor.numel() for tensor in weights_of(model[stage:].state_dict()).values())
@@ -48,7 +48,7 @@ def measure(blueprint: Blueprint) -> Sizes:
         cut: Cut(outputs[cut - 1], weights_from(cut), sum(operations[:cut]) / sum(operations))
         for cut in range(1, len(model))
     }
-    return Sizes(math.prod(blueprint.input_shape), weights_from(0), cuts)
+    return Sizes(math.prod(blueprint.input_shape), weights_from(0), sum(operations), cuts)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ class Load:
     def latency_s(self, uplink: Hop, ratio: float) -> float:
         """T_UL + T_DL + T_client at τ_comp : τ_comm = `ratio` : 1."""
         bits = uplink.bits * (self.uplink_values + self.downlink_values / DOWNLINK_SPEEDUP)
-        return (bits + self.client_batches * ratio * TAU_COMM_BITS) / Link(uplink).rate_bps
+        bits += self.client_batches * ratio * TAU_COMM_BITS
+        return DigitalLink(uplink).digital_usage(bits).seconds
 
     def analog_airtime_s(self, uplink: Hop) -> float:
         return Link(uplink).analog_usage(self.uplink_values + self.downlink_values).seconds

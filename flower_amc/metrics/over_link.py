@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 
-from flower_amc.link import AnalogLink, DigitalLink
-from flower_amc.link.base import IdealLink
+from flower_amc.link import AnalogLink
 from flower_amc.link.kinds import KINDS, link_class
 from flower_amc.settings import Hop
 from flower_amc.strategy.inference import Batch, Inference
@@ -27,7 +26,7 @@ def _may_fade(hop: Hop) -> bool:
     kind = link_class(hop)
     if kind is AnalogLink:
         return hop.fading != "none"
-    return kind not in (DigitalLink, IdealLink)  # nobody knows what a plug-in draws
+    return kind not in KINDS.values()  # nobody knows what a plug-in draws
 
 
 class OverLink:

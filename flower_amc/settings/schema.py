@@ -1,5 +1,6 @@
 """Every setting, with its type, default, limits and meaning."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -20,6 +21,15 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Distances = Annotated[
     tuple[Annotated[float, Field(ge=0.01, le=1e8)], ...], BeforeValidator(_listed)
 ]
+Speeds = Annotated[
+    tuple[Annotated[float, Field(ge=1e-9, le=1e12)], ...],
+    BeforeValidator(_listed),
+    Field(min_length=1),
+]
+Watts = Annotated[
+    tuple[Annotated[float, Field(ge=0, le=1e9)], ...], BeforeValidator(_listed), Field(min_length=1)
+]
+Fading = Literal["none", "rayleigh", "rician", "tdl-a", "tdl-b", "tdl-c", "tdl-d", "tdl-e"]
 Power = Literal["paper-watts", "paper", "equal"]
 _DECIBELS = {"ge": -100, "le": 200}
 
@@ -27,14 +37,26 @@ _DECIBELS = {"ge": -100, "le": 200}
 class Hop(Section):
     """One direction of the link."""
 
-    kind: str = setting("analog", "`analog`, `digital`, `ideal`, or `FILE.py:Class`")
+    kind: str = setting("analog", "`analog`, `digital`, `nr`, `ideal`, or `FILE.py:Class`")
     snr_db: float = setting(40.0, "SNR γ at `distance-m`", **_DECIBELS)
+    noise_dbm: float | None = setting(
+        None, "noise power N over the band: γ is then P·d^-α/N, not `snr-db`", ge=-300, le=100
+    )
     power: Power = setting(
         "equal",
         "analog: send values as they are, under eq. 4's noise with P in watts or in mW; "
         "or scale each tensor to the power budget",
     )
-    fading: Literal["none", "rayleigh"] = setting("none", "one gain h ~ Exp(1) a transmission")
+    fading: Fading = setting("none", "the law of the gain h, whose mean is 1; `tdl-` is 3GPP's")
+    k_factor: float = setting(3.0, "rician: direct over scattered power, as a ratio", ge=0, le=1e6)
+    delay_spread_s: float = setting(100e-9, "tdl: RMS delay spread", gt=0, le=1e-3)
+    coherence_s: float | None = setting(
+        None, "how long a fade lasts; unset is one message, and 0 one record", ge=0, le=1e9
+    )
+    antennas: int = setting(1, "antennas at the server", ge=1, le=1024)
+    rate: Literal["mean", "instant"] = setting(
+        "mean", "digital: the Shannon rate of the mean SNR, with outages, or of the fade"
+    )
     equalise: bool = setting(False, "analog: the receiver undoes the fading gain")
     gain_floor: float = setting(
         0.1, "least h that equalising or channel inversion undoes", gt=0, le=10
@@ -65,12 +87,42 @@ class Hop(Section):
     def scale_bits(self) -> int:
         return self.side_bits or 32
 
+    @property
+    def reference_snr_db(self) -> float:
+        """At `distance-m`, with one antenna."""
+        if self.noise_dbm is None:
+            return self.snr_db
+        path_loss_db = 10 * self.path_loss_exponent * math.log10(self.distance_m)
+        return 10 * math.log10(self.power_mw) - path_loss_db - self.noise_dbm
+
 
 class Uplink(Hop):
     """A hop with the paper's defaults."""
 
     snr_db: float = setting(-10.0, Hop.model_fields["snr_db"].description or "", **_DECIBELS)
     power: Power = setting("paper-watts", Hop.model_fields["power"].description or "")
+    access: Literal["tdma", "fdma"] = setting(
+        "tdma", "senders take turns, or split the band evenly"
+    )
+
+
+class Cell(Section):
+    radius_m: float | None = setting(
+        None, "clients are placed at random within this distance of the server", ge=1, le=1e8
+    )
+    shadowing_db: float | None = setting(
+        None, "standard deviation of each client's log-normal shadowing", ge=0, le=30
+    )
+
+
+class Devices(Section):
+    gflops: Speeds = setting((10.0,), "each client's speed of computing, repeated as needed")
+    watts: Watts = setting((1.0,), "each client's power while it computes, repeated as needed")
+
+
+class Server(Section):
+    gflops: float | None = setting(None, "its speed; unset takes no time", ge=1e-9, le=1e12)
+    watts: float = setting(100.0, "its power while it computes", ge=0, le=1e9)
 
 
 class ModelSettings(Section):
@@ -172,14 +224,29 @@ class Settings(Section):
     method: str = setting("split", "a built-in name, `FILE.py:Class` or `module:Class`")
     clients: int = setting(2, "number of clients M", ge=1, le=1_000_000)
     seed: int = setting(0, "varies data, initial weights, batches and channel", ge=0, lt=2**63)
-    steps: int = setting(600, "training batches, summed over all who train", ge=1, le=10**9)
+    steps: int = setting(
+        600,
+        "training batches, summed over all who train; 0 leaves it to `budget-s`",
+        ge=0,
+        le=10**9,
+    )
     rounds: int | None = setting(None, "if given, it wins over `steps`", ge=1, le=10**9)
+    budget_s: float | None = setting(
+        None, "simulated time after which no round begins; it displaces an earlier `steps`", gt=0
+    )
+    deadline_s: float | None = setting(None, "simulated time that a round waits for replies", gt=0)
+    target_accuracy: float | None = setting(
+        None, "validation accuracy, in %, whose time, bits and energy are reported", gt=1, le=100
+    )
     local_steps: int | None = setting(
         None, "batches a client trains in a round; unset is the method's own", ge=1, le=10**6
     )
     fedavg_local_steps: int = setting(25, "the FedAvg family's own `local-steps`", ge=1, le=10**6)
     clients_per_round: int | None = setting(
         None, "clients drawn for a round that has several; unset is all", ge=1
+    )
+    selection: Literal["random", "round-robin", "best-channel", "proportional-fair"] = setting(
+        "random", "how they are drawn"
     )
     dropout: float = setting(0.0, "chance that a client is out for a round", ge=0, lt=1)
     batch_size: int = setting(64, "frames a batch B", ge=2, le=10**6)
@@ -198,7 +265,7 @@ class Settings(Section):
     )
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU if there is one")
     eval_every: int | None = setting(
-        None, "rounds between validation scores; unset gives about ten", ge=1
+        None, "rounds between validation scores; unset gives about 10, or 40 with a target", ge=1
     )
     checkpoint_seconds: float = setting(30.0, "time between checkpoints", ge=0)
     threads: Threads = Threads()
@@ -207,6 +274,9 @@ class Settings(Section):
     uplink: Uplink = Uplink()
     downlink: Hop = Hop()
     relay: Hop = Hop()
+    cell: Cell = Cell()
+    devices: Devices = Devices()
+    server: Server = Server()
     strategy: dict[str, Any] = setting({}, "`strategy.KEY`: the method's own settings")
     filled_in: Names = setting(
         (), "in stored settings, the keys that the run worked out: they follow a later change"
@@ -239,6 +309,10 @@ class Settings(Section):
             raise ValueError(
                 f"clients-per-round ({self.participants}) is above clients ({self.clients})"
             )
+        if not (self.steps or self.rounds or self.budget_s):
+            raise ValueError("steps must be at least 1, unless budget-s is given")
+        if self.cell.radius_m and any(hop.client_distances_m for hop in self.hops.values()):
+            raise ValueError("Give cell.radius-m or client-distances-m, not both")
         if self.momentum and self.optimizer != "sgd":
             raise ValueError("momentum applies to optimizer=sgd only")
         return self

@@ -15,10 +15,12 @@ NAMED_SOURCES = ("synthetic", "nodes")
 # A later source that gives a key on the left drops the earlier ones on the right.
 _DISPLACES = {
     "steps": ("rounds",),
+    "budget-s": ("rounds",),
     "data.frames-per-class": ("data.frames-per-client",),
     "data.snr-db": ("data.snr-min-db", "data.snr-max-db"),
     "data.snr-min-db": ("data.snr-db",),
     "data.snr-max-db": ("data.snr-db",),
+    **{f"{hop}.snr-db": (f"{hop}.noise-dbm",) for hop in HOPS},
 }
 
 # What a run filled in, of the keys that begin as on the right, goes when the left one changes.
@@ -116,6 +118,8 @@ def _make_way(merged: Flat, flat: Flat) -> None:
     for key in flat:
         for displaced in _DISPLACES.get(key, ()):
             merged.pop(displaced, None)
+    if flat.get("budget-s"):
+        merged["steps"] = 0
     if flat.get("method", merged.get("method")) != merged.get("method", flat.get("method")):
         merged.setdefault("replaced-method", merged["method"])
     if isinstance(filled_in := merged.get("filled-in"), list | tuple):
@@ -143,7 +147,7 @@ def merge(*layers: Mapping[str, Any]) -> Flat:
 _KEYS = [
     key for key, _ in Settings.declared() if key.rpartition(".")[2] not in ("strategy", "options")
 ]
-_KEYS += [key.removeprefix("up") for key in _KEYS if key.startswith("uplink.")]
+_KEYS += [key.removeprefix("down") for key in _KEYS if key.startswith("downlink.")]
 _HIDDEN_KEYS = ["replaced-method"]
 
 

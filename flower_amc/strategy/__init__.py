@@ -1,5 +1,6 @@
 """The base on which every method is written, ours and yours."""
 
+from flower_amc.clock.operations import spend
 from flower_amc.settings import Section, setting
 from flower_amc.strategy.averaging import Average, changed_by, changes
 from flower_amc.strategy.client import Client, Segment, handler
@@ -14,11 +15,12 @@ from flower_amc.strategy.payloads import (
     relayed,
     scoring,
 )
-from flower_amc.strategy.rounds import Round
+from flower_amc.strategy.rounds import Late, Round
 
 __all__ = [
     "Average",
     "Client",
+    "Late",
     "Learner",
     "Method",
     "Round",
@@ -35,4 +37,5 @@ __all__ = [
     "relayed",
     "scoring",
     "setting",
+    "spend",
 ]

@@ -117,7 +117,7 @@ class _PresentClients(ChannelGrid):
     def stream(self, *args: Any, **kwargs: Any) -> Any:
         raise RunError("A Flower strategy must return its messages from configure_train.")
 
-    push_messages = stream
+    push_messages = arrivals = stream
 
 
 class Adapter(Method):
@@ -196,14 +196,19 @@ class Adapter(Method):
             requests.append((grid.by_node[message.metadata.dst_node_id], payload))
 
         replies, losses, statistics = [], [], Average()
-        for message, reply in zip(messages, round.ask_each(requests, "train"), strict=True):
+        unanswered = zip(messages, requests, strict=True)
+        for reply in round.ask_each(requests, "train"):
+            message = next(each for each, (to, _) in unanswered if to == reply["client"])
             arrays = dict(peek(reply["weights"]))
             own = record_holding({name: arrays.pop(name) for name in tensors_of(self.statistics)})
             statistics.add(Received(self.statistics if self.private else own), reply["frames"])
             losses += reply["losses"]
             replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
         aggregated, _ = self.flower.aggregate_train(round.number, replies)
-        if aggregated is None and replies and len(round.clients) == self.settings.participants:
+        all_came = len(round.clients) == self.settings.participants and len(replies) == len(
+            messages
+        )
+        if aggregated is None and replies and all_came:
             raise RunError(
                 f"{self.flower_class.__name__} gave no model for {len(replies)} replies. "
                 "Its settings may need more clients."

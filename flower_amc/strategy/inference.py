@@ -41,7 +41,7 @@ class Trained:
     crossings: list[str]
     state: dict[str, Any]
     round: int
-    rounds: int
+    rounds: float
     statistics: Weights = field(default_factory=dict)  # BatchNorm's, where the link changes them
 
     @property

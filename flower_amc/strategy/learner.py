@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from flower_amc.clock.operations import Meter
 from flower_amc.models import Blueprint, load_weights, weights_of
 from flower_amc.models.blueprint import placed
 from flower_amc.models.stages import first_order_only
@@ -29,6 +30,7 @@ class Learner:
 
     def __init__(self, blueprint: Blueprint, stages: slice = slice(None)) -> None:
         self._hold(blueprint.build()[stages], blueprint, stages)
+        self.module.register_forward_hook(Meter(self.module))
 
     def _hold(self, module: nn.Module, blueprint: Blueprint, stages: slice) -> None:
         self.settings, self.device, self.module = blueprint.settings, blueprint.device, module

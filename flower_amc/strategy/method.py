@@ -17,6 +17,8 @@ from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.payloads import Weights, peek
 from flower_amc.strategy.rounds import Round
 
+_ENDLESS = 10**15  # batches, where a budget of time ends the run
+
 
 def undeclared_state(classes: list[type]) -> str | None:
     """Why a checkpoint would miss some of these classes' state, if it would."""
@@ -97,12 +99,17 @@ class Method(Strategy):
         return 1
 
     @classmethod
+    def trainers(cls, settings: Settings) -> int:
+        """How many clients' batches reach the model in a round."""
+        return 1 if cls.takes_turns else settings.participants
+
+    @classmethod
     def schedule(cls, settings: Settings) -> tuple[int, int]:
         """The number of rounds, and the local steps of the last, which `steps` may cut short."""
         local_steps = settings.local_steps or cls.own_local_steps(settings)
         if settings.rounds:
             return settings.rounds, local_steps
-        each = math.ceil(settings.steps / (1 if cls.takes_turns else settings.participants))
+        each = math.ceil((settings.steps or _ENDLESS) / cls.trainers(settings))
         return math.ceil(each / local_steps), (each - 1) % local_steps + 1
 
     @classmethod

@@ -18,9 +18,10 @@ from flower_amc.models.blueprint import placed
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.calls import answer
 from flower_amc.strategy.client import Site
+from flower_amc.strategy.federation import Federation, Reply
 from flower_amc.strategy.learner import Fit, Learner
 from flower_amc.strategy.payloads import Weights, pack, unpack
-from flower_amc.strategy.rounds import Federation, Reply, Round
+from flower_amc.strategy.rounds import Round
 
 if TYPE_CHECKING:
     from flower_amc.strategy.inference import Inference
@@ -106,9 +107,30 @@ class OneBatchRound(Round):
         super().__init__(federation, trained.round, 1, scoring=True)
         self.inference, self.clients = inference, [client]
         self.states: defaultdict[int, RecordDict] = defaultdict(RecordDict)
-        self.stamp = {"time": "", "number": number, "sent": Counter()}
+        self.stamp: dict[str, Any] = {"time": "", "number": number, "sent": Counter()}
         self.passages: list[Passage] = []
         self.first_sent: list[Tensor] = []  # by the client, but for its labels
+        self._arrived: list[Reply] = []
+
+    @property
+    def now(self) -> float:
+        return 0.0
+
+    def gain(self, client: int, hop: str = "uplink") -> float:
+        """The batch's client looks best, so that a scheduler picks it."""
+        return 1.0 if client in self.clients else 0.5
+
+    def assign(
+        self, client: int, power_mw: float | None = None, share: float | None = None
+    ) -> None:
+        self.stamp["power-mw"] = power_mw or self.stamp.get("power-mw")
+
+    def send(self, client: int, handler: str, /, **payload: Any) -> None:
+        self._arrived.append({"round": self.number} | self._reply(client, handler, payload))
+
+    def arrivals(self) -> Iterator[Reply]:
+        while self._arrived:
+            yield self._arrived.pop(0)
 
     def is_in(self, client: int) -> bool:
         return client in self.clients

@@ -1,62 +1,30 @@
-"""A round as a strategy sees it: who takes part, and how to ask them."""
+"""A round as a strategy sees it: who takes part, the time and the channel, and how to ask."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import copy
+import heapq
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from flwr.app import ConfigRecord, Message, RecordDict
+import numpy as np
+from flwr.app import RecordDict
 
-from flower_amc.channel.arrays import entries_of, unchecked
-from flower_amc.channel.grid import HEARD, ChannelGrid
-from flower_amc.channel.marks import OWN
-from flower_amc.models import Blueprint
-from flower_amc.randomness import generator, uniform
-from flower_amc.strategy.payloads import Received, pack, to_record, unpack
-
-CALL = f"{OWN}call"
-
-Reply = dict[str, Any]
+from flower_amc.link import Transmission
+from flower_amc.randomness import uniform
+from flower_amc.strategy.federation import Federation, Replies, Reply, Request
+from flower_amc.strategy.payloads import Received, pack, to_record
+from flower_amc.strategy.selection import BY_CHANNEL
 
 
-def progress_at(number: int, rounds: int, step: int, steps: int) -> float:
+class Late(Exception):
+    """The reply that `ask` waited for missed the deadline. Uncaught, it ends the round."""
+
+
+def progress_at(number: int, rounds: float, step: int, steps: int) -> float:
     """How far through the run a step of a round is, from 0 to 1."""
-    return (number - 1 + step / steps) / rounds
-
-
-class Replies(Iterator[Reply]):
-    """They stream as they are read. Those still unread wait here once the call is completed."""
-
-    def __init__(self, stream: Iterator[Reply]) -> None:
-        self._stream, self._unread = stream, deque[Reply]()
-
-    def __next__(self) -> Reply:
-        return self._unread.popleft() if self._unread else next(self._stream)
-
-    def complete(self) -> None:
-        self._unread.extend(self._stream)
-
-
-@dataclass
-class Federation:
-    """The clients of one run, in the order of their partition ids."""
-
-    grid: ChannelGrid
-    nodes: list[int]
-    blueprint: Blueprint
-    rounds: int
-    mean_frames: float  # training frames a client
-    trained: set[int] = field(default_factory=set)
-    stateful: set[int] = field(default_factory=set)  # those with something in their Context
-    latest: Replies | None = None
-    awaited: tuple[int, str] | None = None  # the client whose reply is next, and its handler
-
-    def complete_call(self) -> None:
-        """Engines read ahead by different amounts, so a call is finished before the next."""
-        latest, self.latest = self.latest, None
-        if latest:
-            latest.complete()
+    return min(1.0, (number - 1 + step / steps) / rounds)
 
 
 class Round:
@@ -64,32 +32,71 @@ class Round:
         self.number, self.steps = number, steps
         self.federation, self.scoring = federation, scoring
         self._settings = federation.blueprint.settings
+        self._asked: Counter[int] = Counter()
 
     def progress(self, step: int = 0) -> float:
         return progress_at(self.number, self.federation.rounds, step, self.steps)
+
+    @property
+    def now(self) -> float:
+        """Simulated seconds since the run began, as far as the replies read so far."""
+        return self.federation.grid.clock.now
+
+    def gain(self, client: int, hop: str = "uplink") -> float:
+        """What a message sent to it now, or the reply, will meet: its SNR over the hop's own."""
+        client = self._index(client)
+        return self._next(hop, self._asked[client]).gains(range(client, client + 1)).item()
+
+    def _next(self, hop: str, earlier: int) -> Transmission:
+        if hop not in self._settings.hops:
+            raise ValueError(f"hop must be one of {', '.join(self._settings.hops)}, not {hop!r}")
+        return Transmission(self._settings, hop, 0, f"{self.number}.{earlier + 1}", at_s=self.now)
+
+    def _index(self, client: int) -> int:
+        if not 0 <= client < self._settings.clients:
+            raise ValueError(f"there is no client {client} among {self._settings.clients}")
+        return int(client)
+
+    def assign(
+        self, client: int, power_mw: float | None = None, share: float | None = None
+    ) -> None:
+        """Its transmit power and its own share of the uplink's band, for the rest of the round."""
+        self.federation.grid.clock.band.assign(self._index(client), power_mw, share)
 
     def is_in(self, client: int) -> bool:
         """False while a client has dropped out."""
         dropout = self._settings.dropout
         return not dropout or uniform(self._settings.seed, "out", self.number, client) >= dropout
 
+    def _choose(self, count: int, can: Callable[[int], bool], candidates: int) -> list[int]:
+        def gains() -> np.ndarray:
+            return self._next("uplink", 0).gains(range(self._settings.clients))
+
+        selector = self.federation.selector
+        selector = copy.deepcopy(selector) if self.scoring else selector
+        return selector.choose(self.number, count, gains, can, candidates)
+
     @cached_property
     def clients(self) -> list[int]:
-        """Those drawn for this round, less those that are out. It can be empty."""
-        settings = self._settings
-        rng = generator(settings.seed, "chosen", self.number)
-        drawn = rng.choice(settings.clients, settings.participants, replace=False).tolist()
-        return [client for client in sorted(drawn) if self.is_in(client)]
+        """Those selected, less those that are out. Clients still at work keep their places."""
+        busy, wanted = self.federation.busy(), self._settings.participants
+        chosen = self._choose(wanted - len(busy), lambda client: client not in busy, wanted)
+        return [client for client in sorted(chosen) if self.is_in(client)]
 
     def next_client(self, after: int) -> int | None:
-        """The next one round the ring that is in, if any is."""
+        """The next one round the ring that is in, if any is; or the one that the channel picks."""
         count = self._settings.clients
+        if self._settings.selection in BY_CHANNEL:
+            return next(
+                iter(self._choose(1, self.is_in, count if self._settings.dropout else 1)), None
+            )
         return next(filter(self.is_in, ((after + n) % count for n in range(1, count + 1))), None)
 
     def ask(self, client: int, handler: str, /, **payload: Any) -> Reply:
         """Call a handler of one client, over the link."""
-        (reply,) = self.ask_each([(client, payload)], handler)
-        return reply
+        for reply in list(self.ask_each([(client, payload)], handler)):
+            return reply
+        raise Late(f"client {client} missed the deadline")
 
     def ask_all(self, handler: str, /, **payload: Any) -> Iterator[Reply]:
         """Call it on all of this round's clients, in parallel. Replies come in their order."""
@@ -104,44 +111,49 @@ class Round:
         """The same, with a payload for each client. A reply names its `client` and its `frames`.
 
         Payloads are taken as they are now, and all are delivered, whether or not replies are read.
+        A reply that misses the deadline is left out.
         """
-        contents: deque[tuple[int, RecordDict]] = deque()
+        contents: list[tuple[int, RecordDict]] = []
         for client, payload in requests:
-            contents.append((client, pack(payload, contents[-1][1] if contents else {})))
-        self.federation.complete_call()
-        self.federation.latest = Replies(self._exchange(contents, handler))
-        return self.federation.latest
-
-    def _exchange(self, contents: deque[tuple[int, RecordDict]], handler: str) -> Iterator[Reply]:
+            contents.append(
+                (self._index(client), pack(payload, contents[-1][1] if contents else {}))
+            )
         federation = self.federation
-        call: dict[str, Any] = {
-            "handler": handler,
-            "round": self.number,
-            "rounds": federation.rounds,
-            "steps": self.steps,
-            "mean-frames": federation.mean_frames,
-            "classes": list(federation.blueprint.classes),
-            "frame-length": federation.blueprint.frame_length,
-            "settings": federation.grid.settings_json,
-        }
+        federation.complete_call()
+        # Those of a round who are asked in turn still work side by side.
+        senders = len(vars(self).get("clients") or [0]) if len(contents) == 1 else len(contents)
+        timed = deque(self._requests(contents, handler, senders, awaited=True))
+        arrivals = federation.exchange(timed, self.number, self.steps)
+        federation.latest = Replies(reply for at_s, reply in arrivals if at_s < math.inf)
+        return federation.latest
 
-        def messages() -> Iterator[Message]:
-            while contents:
-                client, content = contents.popleft()
-                content[CALL] = unchecked(ConfigRecord, {**call, "client": int(client)})
-                yield Message(content, federation.nodes[client], "train", group_id=str(self.number))
+    def send(self, client: int, handler: str, /, **payload: Any) -> None:
+        """Call a handler without waiting. `arrivals` gives the reply, in this round or a later."""
+        federation, unsent = self.federation, self.federation.unsent
+        contents = [(self._index(client), pack(payload, unsent[-1].content if unsent else {}))]
+        if federation.latest:
+            federation.complete_call()
+        unsent += self._requests(contents, handler, self._settings.participants, awaited=False)
+        federation.unsent_in = self.number, self.steps
 
-        clients = [client for client, _ in contents]
-        federation.awaited = (clients[0], handler) if clients else None  # some grids wait at once
-        stream = federation.grid.stream(messages())
-        for client in clients:
-            federation.awaited = client, handler
-            message, federation.awaited = next(stream), None
-            about = entries_of(message.content[CALL])
-            client = about["client"]
-            (federation.stateful.add if about["stateful"] else federation.stateful.discard)(client)
-            if not self.scoring:
-                federation.trained.add(client)
-            heard: Any = message.content.get(HEARD, {})
-            known = {key: about[key] for key in ("client", "frames", "relative_size")}
-            yield {**known, **heard, **unpack(message.content)}
+    def arrivals(self) -> Iterator[Reply]:
+        """The replies to `send`, by the clock, until none is in flight or the deadline comes."""
+        federation, flying = self.federation, self.federation.in_flight
+        while True:
+            federation.complete_call()
+            if not flying or not federation.grid.clock.wait_until(flying[0][0]):
+                return
+            yield heapq.heappop(flying)[-1]
+
+    def _requests(
+        self, contents: list[tuple[int, RecordDict]], handler: str, senders: int, awaited: bool
+    ) -> list[Request]:
+        clients, clock = [client for client, _ in contents], self.federation.grid.clock
+        self._asked.update(clients)
+        timed = (
+            [None] * len(clients) if self.scoring else clock.departures(clients, senders, awaited)
+        )
+        return [
+            Request(client, handler, content, departure)
+            for (client, content), departure in zip(contents, timed, strict=True)
+        ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
@@ -76,6 +77,13 @@ def log_scale(axis: Any) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter("")
+
+
+def log_scale_if_wide(axes: Any) -> None:
+    xs = np.concatenate([line.get_xdata() for line in axes.get_lines()])
+    xs = xs[np.isfinite(xs)]
+    if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min():
+        log_scale(axes.xaxis)
 
 
 def legend_below(figure: Figure, axes: Any) -> None:

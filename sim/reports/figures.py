@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from flower_amc import plugins
 from flower_amc.data import render
 from flower_amc.link import Transmission, send
+from flower_amc.link.standard import needs_sionna
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from sim.reports.canvas import (
@@ -18,11 +19,12 @@ from sim.reports.canvas import (
     line_style,
     line_styles,
     log_scale,
+    log_scale_if_wide,
     panels,
     show_constellation,
     styled,
 )
-from sim.reports.summary import Group, describe_hop
+from sim.reports.summary import Group, describe_hop, sends_analog
 from sim.runs import formats
 
 MOST_LINES = 24
@@ -48,25 +50,29 @@ def draw_curve(
         return sent if over_link and sent is not None else row["accuracy"]
 
     by_round: dict[float, list[dict]] = {}
-    for run in group.runs.values():
-        for row in run.history:
+    histories = [run.history for run in group.runs.values()]
+    if group.first.settings.budget_s:  # seeds are scored at like times, not in like rounds
+        histories = [[row | {"at": at} for at, row in enumerate(each)] for each in histories]
+    else:
+        histories = [[row | {"at": row["round"]} for row in each] for each in histories]
+    for history in histories:
+        for row in history:
             sent = {
                 cost: np.array([row[f"{hop}_{cost}"] for hop in HOPS], float).sum()
                 for cost in ("values", "bits")
             }
-            by_round.setdefault(row["round"], []).append(row | sent | {"accuracy": score(row)})
-    for run in group.runs.values():  # a diverged seed stays at its last accuracy
-        last = run.history[-1]
+            by_round.setdefault(row["at"], []).append(row | sent | {"accuracy": score(row)})
+    for *_, last in histories:  # a diverged seed stays at its last accuracy
         for number, rows in by_round.items():
-            if number > last["round"]:
+            if number > last["at"]:
                 rows.append(rows[0] | {"accuracy": score(last)})
-    ends = {run.history[-1]["round"] for run in group.runs.values()}
+    ends = {history[-1]["at"] for history in histories}
     points = [
         rows
         for number, rows in sorted(by_round.items())
         if len(rows) == len(group.runs) or number not in ends
     ]
-    xs = [np.mean([row[column] for row in rows]) for rows in points]
+    xs = [np.array([row[column] for row in rows], float).mean() for rows in points]
     draw_band(axes, xs, [[row["accuracy"] for row in rows] for rows in points], index, name)
 
 
@@ -82,27 +88,26 @@ def learning_curves(groups: list[Group]) -> Picture:
         "values": "values sent",
         "bits": "bits sent",
         "airtime_s": "airtime (s)",
-        "energy_j": "energy (J)",
+        "clock_s": "simulated time (s)",
+        "energy_j": "energy, with computing (J)",
     }
     styles = line_styles([group.name for group in groups[:MOST_LINES]])
     # A model that learned on coded activations is of little use without the codec.
     runs = [group.first for group in groups]
     coded = any(run.settings.uplink.codec != "none" and run.result["crossings"] for run in runs)
-    figure, axes = panels(6, 3, (3.0, 2.4), sharey=True)
+    figure, axes = panels(1 + len(costs), 4, (2.6, 2.4), sharey=True)
     for panel, (column, label) in zip(
         axes, {"steps": "training batches", **costs}.items(), strict=True
     ):
         for index, group in zip(styles, groups, strict=False):
             draw_curve(panel, group, column, index, group.name, coded)
-        xs = np.concatenate([line.get_xdata() for line in panel.get_lines()])
-        xs = xs[np.isfinite(xs)]
-        if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min() and column != "steps":
-            log_scale(panel.xaxis)
+        if column != "steps":
+            log_scale_if_wide(panel)
         panel.set_xlabel(label)
-    for panel in axes[::3]:
+    for panel in axes[::4]:
         panel.set_ylabel("validation accuracy (%)" + "\nover the link" * coded)
-    if any(hop.kind not in ("digital", "ideal") for hop in _used_hops(groups)):
-        axes[3].set_xlabel("bits sent, beside the analog values")
+    if any(map(sends_analog, _used_hops(groups))):
+        axes[3].set_xlabel("bits, beside the analog values")
     legend_below(figure, axes[0])
     how = (
         "over the link where inference crosses it"
@@ -152,7 +157,7 @@ def against_bits(groups: list[Group]) -> Picture | None:
     groups = [group for group in groups if group.total("bits")][:MOST_LINES]
     if len({group.total("bits") for group in groups}) < 2:
         return None
-    if any(hop.kind not in ("digital", "ideal") for hop in _used_hops(groups)):
+    if any(map(sends_analog, _used_hops(groups))):
         return None
     figure, (axes,) = panels(1, 1, (6.5, 3.4))
     for index, group in enumerate(groups):
@@ -221,6 +226,7 @@ def constellations(group: Group) -> Picture | None:
     images = render(np.stack([samples[str(label)] for label in labels]).view(np.complex64), "image")
     hop = run.settings.uplink
     ours = not any(map(plugins.is_reference, (hop.kind, hop.codec)))  # a report runs no plug-in
+    ours &= not needs_sionna(hop)  # nor does it need an extra
     figure, axes = panels((1 + ours) * len(labels), len(labels), (1.5, 1.6))
     for at, label in enumerate(labels):
         show_constellation(axes[at], images[at], run.result["classes"][label])

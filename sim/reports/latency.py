@@ -1,5 +1,6 @@
 """The paper's latency comparison (Table I and Fig. 5) for one model and data set."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ class Latency:
     cuts: list[dict[str, Any]]
     ratios: Sequence[float]
     rounds: int
+    gflops: list[float]  # the speed of a device at each ratio
 
     def tables(self) -> list[Table]:
         rows = [
@@ -42,7 +44,8 @@ class Latency:
             "A round is one batch, and each value is sent once. "
             "Ratios are τ_comp : τ_comm, where τ_comm is the uplink's time for one megabit, and "
             "R_DL = 10·R_UL. As in Table I, labels and the "
-            "relay are not counted."
+            "relay are not counted. On the clock these ratios are devices.gflops = "
+            f"{', '.join(f'{speed:.4g}' for speed in self.gflops)}."
         )
         cuts = [
             [
@@ -154,4 +157,7 @@ def latency_of(settings: Settings, ratios: Sequence[float] = RATIOS) -> Latency:
         }
         for stages, cut in sizes.cuts.items()
     ]
-    return Latency(rows, about_cuts, ratios, rounds)
+    batch_s = [Load(0, 0, 1).latency_s(settings.uplink, ratio) for ratio in ratios]
+    giga = settings.batch_size * sizes.operations / 1e9
+    speeds = [giga / seconds if seconds else math.inf for seconds in batch_s]
+    return Latency(rows, about_cuts, ratios, rounds, speeds)

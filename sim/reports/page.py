@@ -7,6 +7,7 @@ import jinja2
 
 from sim.reports import summary
 from sim.reports.canvas import Picture
+from sim.reports.clock import pictures_in_time
 from sim.reports.figures import MOST_LINES, MOST_PANELS, pictures_of
 from sim.reports.remarks import remarks_on
 from sim.reports.table import Table
@@ -42,7 +43,7 @@ def write_report(study: Study, folder: Path) -> Path:
         own_tables, pictures = paper_results(groups)
         tables, remarks, assumptions = own_tables + tables, [], assumptions_of(study)
     else:
-        pictures = pictures_of(groups)
+        pictures = pictures_of(groups) + pictures_in_time(groups)
         if len(groups) > MOST_PANELS:
             remarks.append(
                 f"Figures show the first {MOST_LINES} curves and {MOST_PANELS} matrices."
@@ -53,7 +54,7 @@ def write_report(study: Study, folder: Path) -> Path:
     if unfinished := sum(row["status"] == "unfinished" for row in study.rows):
         remarks.append(f"{unfinished} cells are not finished, and are left out.")
     images = [base64.b64encode(image).decode() for image in save(folder, tables, pictures)]
-    long = [t for t in tables if t.name in summary.APPENDICES or len(t.rows) > 40]
+    long = [t for t in tables if t.appendix or len(t.rows) > 40]
     page = _TEMPLATES.get_template("page.html").render(
         title=f"{study.kind}: {study.path.name}",
         remarks=remarks,

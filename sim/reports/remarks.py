@@ -2,15 +2,20 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from flower_amc.link import AnalogLink
+from flower_amc.link.kinds import DIGITAL_KINDS
 from sim.idle_keys import without_effect
 from sim.reports.summary import Group, describe_hop
 from sim.runs import formats
+from sim.runs.position import TIMELESS_ROUNDS
 
 _HARMLESS_SNR_DB = 30
 _HARMLESS_BITS = 8
+_HARMLESS_OVERRUN = 1.1
+_MOST_NAMES = 4
 
 
 def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
@@ -23,9 +28,11 @@ def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
 
 def _why_at_chance(group: Group) -> str:
     settings, link = group.first.settings, group.first.result["link"]
+    if settings.deadline_s and not group.first.result["steps"]:
+        return "no reply met the deadline. Raise deadline-s."
     as_weights = settings.strategy.get("send") == "weights"
     for name, hop in settings.hops.items():
-        coarse = hop.kind == "digital" and hop.bits < _HARMLESS_BITS
+        coarse = hop.kind in DIGITAL_KINDS and hop.bits < _HARMLESS_BITS
         if link[name]["values"] and (hop.codec != "none" or coarse):
             why = f"its {name} is {describe_hop(hop)}."
             if as_weights and name == "uplink":
@@ -36,9 +43,9 @@ def _why_at_chance(group: Group) -> str:
     noisy = {
         name: seen[name]
         for name, hop in settings.hops.items()
-        if hop.kind != "digital"
+        if hop.kind not in DIGITAL_KINDS
         and seen[name] is not None
-        and min(hop.snr_db, seen[name]) < _HARMLESS_SNR_DB
+        and min(hop.reference_snr_db, seen[name]) < _HARMLESS_SNR_DB
     }
     if not noisy:
         return "its link is clean. Try more steps, or another lr."
@@ -66,7 +73,8 @@ def _identical(groups: list[Group]) -> list[str]:
         ]
         by_models.setdefault(tuple(digests), []).append(group.name)
     return [
-        f"These ended with identical models: {'; '.join(names)}."
+        f"These ended with identical models: {'; '.join(names[:_MOST_NAMES])}"
+        + (f"; and {len(names) - _MOST_NAMES} more." if len(names) > _MOST_NAMES else ".")
         for digests, names in by_models.items()
         if digests and len(names) > 1
     ]
@@ -79,6 +87,22 @@ def _versions(groups: list[Group]) -> list[str]:
             digests.setdefault(file, set()).add(digest)
     files = [file for file, found in digests.items() if file != "the data" and len(found) > 1]
     return [f"Cells ran different versions of {file}; each folder has its own." for file in files]
+
+
+def _on_time(group: Group) -> Iterator[str]:
+    settings, results = group.first.settings, [run.result for run in group.runs.values()]
+    if late := sum(result["late_replies"] or 0 for result in results):
+        yield f"{group.name}: {late:,} replies missed the deadline, and were not used."
+    if not settings.budget_s or any(result["diverged"] for result in results):
+        return
+    used = [result["clock_s"] / settings.budget_s for result in results]
+    if max(used) > _HARMLESS_OVERRUN:
+        yield f"{group.name} had {max(used):.2g} times the budget: its last round was played out."
+    elif min(used) < 1 and not (settings.steps or settings.rounds):
+        yield (
+            f"{group.name} stopped after {TIMELESS_ROUNDS} rounds that took no simulated time. "
+            "Give server.gflops, or steps."
+        )
 
 
 def remarks_on(groups: list[Group]) -> list[str]:
@@ -101,6 +125,7 @@ def remarks_on(groups: list[Group]) -> list[str]:
         if unchanged := sum(result["rounds_unchanged"] or 0 for result in results):
             rounds = sum(result["rounds"] for result in results)
             lines.append(f"{group.name}: {unchanged:,} of {rounds:,} rounds changed nothing.")
+        lines += _on_time(group)
         lines += filter(None, (result["not_scored_over_link"] for result in results))
     lines += without_effect([group.first.settings for group in groups])
     return [*dict.fromkeys(lines), *_identical(groups), *_versions(groups)]

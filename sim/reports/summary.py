@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from flower_amc.link.kinds import DIGITAL_KINDS
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from flower_amc.settings.sources import flatten
@@ -38,6 +39,11 @@ class Group:
     def mean(self, pick: Callable[[dict[str, Any]], float | None]) -> float | None:
         return statistics.fmean(values) if (values := self.values(pick)) else None
 
+    def of_all_seeds(self, key: str) -> list[float]:
+        """Nothing if one lacks it: the mean of the lucky ones would flatter."""
+        values = self.values(lambda result: result[key])
+        return values if len(values) == len(self.runs) else []
+
     def total(self, cost: str) -> float | None:
         """Over all hops, as the mean over seeds."""
         return self.mean(lambda result: link_total(result, cost))
@@ -67,19 +73,33 @@ def with_interval(values: Iterable[float], form: str = ".1f") -> str:
     if not (values := list(values)):
         return number(None)
     mean, half_width = mean_interval(values)
-    text = format(mean, form) + ("" if half_width is None else f" ± {half_width:.1f}")
+    text = number(mean, form) + (
+        ""
+        if half_width is None
+        else f" ± {number(half_width, form.lstrip('+').replace('3g', '2g'))}"
+    )
     return Number(text, mean, half_width)
 
 
+def sends_analog(hop: Hop) -> bool:
+    return hop.kind not in (*DIGITAL_KINDS, "ideal")
+
+
 def describe_hop(hop: Hop) -> str:
-    parts = ["ideal" if hop.kind == "ideal" else f"{hop.kind.rpartition(':')[2]} {hop.snr_db:g} dB"]
-    if hop.kind == "digital":
-        parts.append(f"{hop.bits} bits")
+    parts = [
+        "ideal"
+        if hop.kind == "ideal"
+        else f"{hop.kind.rpartition(':')[2]} {hop.reference_snr_db:.4g} dB"
+    ]
+    if hop.kind in DIGITAL_KINDS:
+        parts += [f"{hop.bits} bits", *["instant rate"] * (hop.rate == "instant")]
     elif hop.kind != "ideal":
         parts += [f"{hop.power} power", *["equalised"] * hop.equalise]
         parts += [f"×{hop.spread}"] * (hop.spread > 1)
     if hop.kind != "ideal":
-        parts += ["fading"] * (hop.fading != "none")
+        parts += ["fading" if hop.fading == "rayleigh" else hop.fading] * (hop.fading != "none")
+        parts += [f"for {hop.coherence_s:g} s"] if hop.coherence_s and hop.fading != "none" else []
+        parts += [f"{hop.antennas} antennas"] * (hop.antennas > 1)
         parts += ["distances vary"] * bool(hop.client_distances_m)
     if hop.codec != "none":
         share = f" {100 * hop.keep:g} %" * (hop.codec in ("topk", "randk"))
@@ -90,7 +110,7 @@ def describe_hop(hop: Hop) -> str:
 
 def _link_note(groups: list[Group]) -> str:
     hops = [hop for group in groups for hop in group.first.settings.hops.values()]
-    analog = any(hop.kind not in ("digital", "ideal") for hop in hops)
+    analog = any(map(sends_analog, hops))
     overall = any("(" in group.snr_db(hop) for group in groups for hop in HOPS)
     return (
         "SNR is what the median value saw"
@@ -138,7 +158,7 @@ def ledger_table(groups: list[Group]) -> Table:
 
     columns = ["run", "hop", "setting", "median SNR dB", "values", "bits", "airtime s", "energy J"]
     rows = [row(group, hop) for group in groups for hop in HOPS]
-    return Table("ledger", "What crossed the link in training", columns, rows)
+    return Table("ledger", "What crossed the link in training", columns, rows, appendix=True)
 
 
 def delivery_table(groups: list[Group]) -> Table | None:
@@ -146,7 +166,32 @@ def delivery_table(groups: list[Group]) -> Table | None:
     rows = [[group.name, *_costs(group, lambda result: result["delivery"])] for group in known]
     title = "Not counted above: delivering the final model to the clients, error-free"
     columns = ["run", "values", "bits", "airtime s", "energy J"]
-    return Table("delivery", title, columns, rows) if rows else None
+    return Table("delivery", title, columns, rows, appendix=True) if rows else None
+
+
+def time_table(groups: list[Group]) -> Table | None:
+    groups = [group for group in groups if group.first.result["clock_s"] is not None]
+    given = [group.first.settings for group in groups]
+    columns = {"clock s": "clock_s", "energy J": "energy_j"}
+    if any(settings.deadline_s for settings in given):
+        columns["late replies"] = "late_replies"
+    if has_target := any(settings.target_accuracy for settings in given):
+        columns |= {"s to target": "clock_s_to_target", "bits to target": "bits_to_target"}
+        columns["J to target"] = "energy_j_to_target"
+
+    def row(group: Group) -> list[Any]:
+        figures = [with_interval(group.of_all_seeds(key), ".3g") for key in columns.values()]
+        reached = f"{len(group.values(lambda r: r['clock_s_to_target']))} of {len(group.runs)}"
+        return [*group.labels.values(), *figures, *[reached] * has_target]
+
+    if not groups:
+        return None
+    heads = [*groups[0].labels, *columns, *["seeds that got there"] * has_target]
+    note = "Energy is that of sending and of computing."
+    note += " The target is met at the first validation score that reaches it." * has_target
+    matters = has_target or any(s.deadline_s or s.budget_s for s in given)
+    rows = list(map(row, groups))
+    return Table("time", "Simulated time and energy", heads, rows, note, appendix=not matters)
 
 
 def difference_table(groups: list[Group]) -> Table | None:
@@ -180,7 +225,8 @@ _CONDITIONS = {
     "the frames and their partition": ("data.", "clients", "seed", "dropout"),
     "the model and its initial weights": ("model.", "seed", "precision"),
     "the optimiser": ("optimizer", "lr", "momentum", "weight-decay", "batch-size"),
-    "each hop's setting": tuple(f"{hop}." for hop in HOPS),
+    "each hop's setting": (*(f"{hop}." for hop in HOPS), "cell."),
+    "the devices and who is waited for": ("devices.", "server.", "selection", "deadline-s"),
     "batches a round": ("local-steps",),
     "the BatchNorm rule": ("recalibrate",),
 }
@@ -200,6 +246,11 @@ def held_equal(groups: list[Group]) -> str:
             )
             different.append(f"{condition} ({key}: {each})")
     steps = sorted({run.result["steps"] for group in groups for run in group.runs.values()})
+    runs = [run for group in groups for run in group.runs.values()]
+    budgets = {run.settings.budget_s for run in runs}
+    if len(budgets) == 1 and (budget := budgets.pop()):
+        used = sorted(run.result["clock_s"] for run in runs)
+        same.append(f"a budget of {budget:g} s, of which they used {used[0]:.3g} to {used[-1]:.3g}")
     if len(steps) == 1:
         same.append(f"{steps[0]:,} training batches")
     else:
@@ -209,12 +260,15 @@ def held_equal(groups: list[Group]) -> str:
     )
 
 
-APPENDICES = ("ledger", "delivery")  # tables that a sweep has too many rows for
-
-
 def tables_of(study: Study, groups: list[Group]) -> list[Table]:
     if not groups:
         return []
     differences = difference_table(groups) if study.kind == "sweep" else None
-    tables = accuracy_table(groups), differences, ledger_table(groups), delivery_table(groups)
+    tables = (
+        accuracy_table(groups),
+        time_table(groups),
+        differences,
+        ledger_table(groups),
+        delivery_table(groups),
+    )
     return [table for table in tables if table]

@@ -39,7 +39,7 @@ class Number(str):
 def number(value: float | None, form: str = ".1f") -> Number:
     if value is None:
         return Number(MISSING, None)
-    form = ",.0f" if form == ".3g" and abs(value) >= 1000 else form
+    form = ",.0f" if form.endswith("g") and abs(value) >= 0.9995 * 10 ** int(form[-2]) else form
     return Number(format(value, form), int(value) if value % 1 == 0 else value)
 
 
@@ -51,6 +51,7 @@ class Table:
     rows: Sequence[Sequence[Any]]
     note: str = ""
     records: Sequence[dict[str, Any]] = ()  # for the CSV file, if a cell holds several figures
+    appendix: bool = False  # a sweep has too many of its rows to print
 
     def is_numeric(self, column: int) -> bool:
         return all(re.fullmatch(r"[-+−–\d.,e±()% ]*", str(row[column])) for row in self.rows)

@@ -11,7 +11,7 @@ def print_study(study: Study) -> None:
     groups = summary.groups_of(study)
     few = study.kind in ("run", "compare")
     for table in summary.tables_of(study, groups):
-        if few or table.name not in summary.APPENDICES:
+        if few or not table.appendix:
             print_table(table)
     print()
     if study.kind == "compare" and groups:

@@ -176,9 +176,8 @@ class RunFolder:
             raise InputError(f"The run in {self.path} is not finished: use `flower-amc resume`.")
         result = self._result()
         history = self._history(result.get("rounds", 0))
-        if result["format"] == 1:
-            result, history = format_1.result(result), list(map(format_1.history_row, history))
-        elif format_1.settings(result.get("settings", {})) != settings:
+        result, history = format_1.result(result, history), list(map(format_1.history_row, history))
+        if result["format"] > 1 and format_1.settings(result.get("settings", {})) != settings:
             raise SettingsEdited(
                 f"{self.path / formats.SETTINGS} has changed since the run: result.json has its "
                 "own settings. For others, use `flower-amc evaluate` or start a new run."

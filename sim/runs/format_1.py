@@ -11,11 +11,17 @@ from flower_amc.settings import HOPS, Settings
 from flower_amc.settings.sources import build, flatten, with_filled_in
 
 # Format 1 hashed the settings that differed from its defaults. These have changed since.
-DEFAULTS = {"uplink.power": "paper", "link.side-bits": 32, "link.gradient": "straight"}
+DEFAULTS = {
+    "uplink.power": "paper",
+    "link.side-bits": 32,
+    "link.gradient": "straight",
+    "link.coherence-s": 0,
+    "devices.watts": [0.0],
+}
 
 
 def settings(stored: Mapping[str, Any]) -> Settings:
-    """Stored settings of any format. Format 1 has no codec, and its gradients saw no fade."""
+    """Stored settings of any format. Format 1 has no codec, and differs as in DEFAULTS."""
     uplink = stored.get("uplink")
     is_old = isinstance(uplink, Mapping) and "codec" not in uplink
     return build(
@@ -23,15 +29,18 @@ def settings(stored: Mapping[str, Any]) -> Settings:
     )
 
 
-def result(stored: dict[str, Any]) -> dict[str, Any]:
+def result(stored: dict[str, Any], history: list[dict[str, Any]]) -> dict[str, Any]:
     """What format 1 did not measure is null."""
     link = {hop: {"bits": None, "median_snr_db": None} | stored["link"][hop] for hop in HOPS}
     unknown = dict.fromkeys(["delivery", "not_scored_over_link", "rounds_unchanged"])
-    return unknown | stored | {"link": link}
+    unknown |= dict.fromkeys(["clock_s", "computing", "timeline", "late_replies"])
+    unknown |= {f"{key}_to_target": None for key in ("clock_s", "energy_j", "steps", "bits")}
+    known = {"validation_accuracy": history[-1]["accuracy"], "energy_j": history[-1]["energy_j"]}
+    return unknown | known | stored | {"link": link}
 
 
 def history_row(stored: dict[str, Any]) -> dict[str, Any]:
-    return stored | {f"{hop}_bits": stored.get(f"{hop}_bits") for hop in HOPS}
+    return stored | {key: stored.get(key) for key in (*(f"{hop}_bits" for hop in HOPS), "clock_s")}
 
 
 def checkpoint(stored: dict[str, Any], now: Settings) -> dict[str, Any]:

@@ -14,15 +14,18 @@ import numpy as np
 import safetensors.numpy
 import tomli_w
 
+from flower_amc.settings import HOPS
+
 if TYPE_CHECKING:
+    from flower_amc.clock import Clock
     from flower_amc.data import Dataset
     from flower_amc.link import Usage
     from flower_amc.metrics.scoring import Tally
     from flower_amc.settings import Settings
     from flower_amc.strategy import Weights
-    from flower_amc.strategy.rounds import Federation
+    from flower_amc.strategy.federation import Federation
     from sim.runs.job import Job
-    from sim.runs.loop import Position
+    from sim.runs.position import Position
 
 FORMAT = 2
 SETTINGS = "settings.toml"
@@ -91,6 +94,21 @@ def _costs(usage: "Usage") -> dict[str, Any]:
     return counts | {"seconds": usage.seconds, "joules": usage.joules}
 
 
+def _in_time(job: "Job", at: "Position", clock: "Clock") -> dict[str, Any]:
+    last, reached = at.history[-1], at.first_at_target(job.settings)
+    bits = [reached.get(f"{hop}_bits") for hop in HOPS]
+    timeline = {"spans": clock.timeline.spans, "round_ends_s": clock.timeline.round_ends_s}
+    return {
+        "validation_accuracy": last["accuracy"],
+        **{key: last[key] for key in ("clock_s", "energy_j")},
+        **{f"{key}_to_target": reached.get(key) for key in ("clock_s", "energy_j", "steps")},
+        "bits_to_target": None if None in bits else sum(bits),
+        "late_replies": clock.late_replies,
+        "computing": clock.computing if clock.is_whole else None,
+        "timeline": timeline if clock.is_whole else None,
+    }
+
+
 def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federation") -> bytes:
     # The first round waits for the workers to start, so it counts only if it is alone.
     later_seconds = at.seconds - at.first_round_seconds
@@ -118,6 +136,7 @@ def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federat
             }
             for hop, usage in federation.grid.ledger.items()
         },
+        **_in_time(job, at, federation.grid.clock),
         "delivery": delivery and _costs(delivery),
         "versions": {"python": platform.python_version()} | {k: version(k) for k in _LIBRARIES},
         "frame_length": job.blueprint.frame_length,

@@ -13,9 +13,8 @@ from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, partition
 from flower_amc.data.names import natural_order, spelling_free
 from flower_amc.errors import InputError
-from flower_amc.link import DigitalLink, Transmission, Usage, send
-from flower_amc.link.base import IdealLink
-from flower_amc.link.kinds import farthest_client
+from flower_amc.link import Transmission, Usage, send
+from flower_amc.link.placement import weakest_client
 from flower_amc.machine import require_memory
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seeded_globals
@@ -53,14 +52,15 @@ class Job:
         }
 
     def delivery(self) -> Usage | None:
-        """The cost of broadcasting the final model exactly, at the farthest client's mean rate."""
+        """The cost of broadcasting the final model exactly, at the weakest client's mean rate."""
         stages, hop = self.method.delivered_stages(), self.settings.downlink
         if stages is None:
             return None
         weights = list(Learner(self.blueprint, stages).weights().values())
-        exact = hop.model_copy(update={"bits": 32})
-        kind = IdealLink if hop.kind == "ideal" else DigitalLink
-        link = kind(exact, farthest_client(hop, self.settings.clients))
+        kind = "ideal" if hop.kind == "ideal" else "digital"
+        exact = hop.model_copy(update={"kind": kind, "bits": 32, "antennas": 1})
+        settings = self.settings.model_copy(update={"downlink": exact})
+        link = Transmission(settings, "downlink", weakest_client(settings, hop)).open_link()
         return link.carry(weights, generator("unused"))[1]
 
 

@@ -4,7 +4,8 @@ import math
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from contextlib import nullcontext
+from dataclasses import asdict
 from typing import Any
 
 import safetensors.numpy
@@ -17,35 +18,21 @@ from flower_amc.errors import InputError, RunError
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings.sources import NAMED_SOURCES
-from flower_amc.strategy import Round, scoring
-from flower_amc.strategy.rounds import Federation
+from flower_amc.strategy import Late, Round, scoring
+from flower_amc.strategy.federation import Federation
 from flower_amc.threads import computing
 from sim.progress import Advance
 from sim.roll_call import Roll
 from sim.runs import checkpoint, formats
 from sim.runs.job import Job
+from sim.runs.position import Position
 from sim.runs.scorer import Scorer
 from sim.runs.watch import watching
 
 Write = Callable[[str, bytes], None]  # a file of the run folder, by name
 
-_SCORES_A_RUN = 10
 _SNAPSHOTS_A_RUN = 4
-
-
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    round: int = 0
-    steps: int = 0
-    rounds_unchanged: float = 0  # no batch of theirs reached the model; NaN if unknown
-    seconds: float = 0.0  # in rounds; scoring and checkpoints are not counted
-    first_round_seconds: float = 0.0
-    loss_sum: float = 0.0  # since the last row of the history
-    diverged: bool = False
-    history: list[dict[str, Any]] = field(default_factory=list)
-    distributions: list[dict[str, Any]] = field(default_factory=list)
+_SHARE_OF_TRAINING = 0.99  # on the progress bar
 
 
 def train(job: Job, grid: Grid, roll: Roll, write: Write, advance: Advance) -> None:
@@ -73,7 +60,6 @@ class Loop:
 
     def run(self, advance: Advance) -> None:
         at = self.at = self._restore(self.job.saved) if self.job.saved else self.at
-        every = self.settings.eval_every or math.ceil(self.rounds / _SCORES_A_RUN)
         resumable = self.method.why_not_resumable() is None
         if not self.job.saved:
             self._checkpoint(None)
@@ -81,22 +67,22 @@ class Loop:
         # Whoever knows the seed could take a mechanism's noise off again.
         is_secret = self.job.private and not self.job.dataset
         seed = secrets.randbits(128) if is_secret else self.settings.seed
-        while at.round < self.rounds and not at.diverged:
+        while at.round < self.rounds and at.share_done < 1 and not at.diverged:
             with seeded_globals(seed, "server", at.round + 1):
                 self._play()
-                if at.round % every == 0 or at.round == self.rounds or at.diverged:
+                if at.advance(self.settings, self.rounds, self.grid.clock.now):
                     self._record()
             if resumable and time.monotonic() - saved_at >= self.settings.checkpoint_seconds:
                 self._checkpoint(self._state())
                 saved_at = time.monotonic()
             note = f"validation {at.history[-1]['accuracy']:.1f} %" if at.history else "training"
-            advance(at.round, self.rounds + 1, note)
+            advance(_SHARE_OF_TRAINING * at.share_done, 1, note)
         with seeded_globals(self.settings.seed, "test"):
             test = self.scorer.score(self._outside_rounds(), "test")
         at.diverged |= not test.finite
         self._write_files(test)
         self._checkpoint(None)  # the state can be as large as the data, and is no longer needed
-        advance(self.rounds + 1, self.rounds + 1, f"test {test.accuracy:.1f} %")
+        advance(1, 1, f"test {test.accuracy:.1f} %")
 
     def _write_files(self, test: Tally) -> None:
         job, scorer = self.job, self.scorer
@@ -116,11 +102,21 @@ class Loop:
 
     def _play(self) -> None:
         at, start = self.at, time.perf_counter()
+        if self.settings.budget_s and at.share_done:
+            self.federation.rounds = at.round / at.share_done
         at.round += 1
         steps = self.last_steps if at.round == self.rounds else self.settings.local_steps or 1
         self.grid.begin_round(at.round)
-        losses = self.method.play_round(Round(self.federation, at.round, steps))
-        self.federation.complete_call()
+        clock, began_s = self.grid.clock, self.grid.clock.now
+        with clock.server_work if self.settings.server.gflops else nullcontext():
+            try:
+                losses = self.method.play_round(Round(self.federation, at.round, steps))
+            except Late:
+                losses = []
+            self.federation.complete_call()
+        clock.end_round()
+        is_timeless = clock.now == began_s and not self.federation.in_flight
+        at.rounds_timeless = at.rounds_timeless + 1 if is_timeless else 0
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
         at.steps += len(losses)
@@ -134,7 +130,7 @@ class Loop:
         return Round(self.federation, self.at.round, 1, scoring=True)
 
     def _record(self) -> None:
-        at, ledger = self.at, self.grid.ledger
+        at, ledger, clock = self.at, self.grid.ledger, self.grid.clock
         score = self.scorer.score(self._outside_rounds(), "validation")
         steps = at.steps - (at.history[-1]["steps"] if at.history else 0)
         at.history.append(
@@ -147,11 +143,13 @@ class Loop:
                 **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
                 **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
                 "airtime_s": sum(usage.seconds for usage in ledger.values()),
-                "energy_j": sum(usage.joules for usage in ledger.values()),
+                "energy_j": sum(usage.joules for usage in ledger.values())
+                + clock.computing["joules"],
+                "clock_s": clock.now if clock.is_whole else None,
             }
         )
         at.loss_sum, at.diverged = 0.0, at.diverged or not score.finite
-        if at.round * (_SNAPSHOTS_A_RUN - 1) >= len(at.distributions) * self.rounds:
+        if at.share_done >= len(at.distributions) / (_SNAPSHOTS_A_RUN - 1):
             at.distributions.append({"steps": at.steps, **self.scorer.distributions()})
 
     def _checkpoint(self, state: dict[str, Any] | None) -> None:
@@ -168,7 +166,7 @@ class Loop:
             "position": asdict(self.at),
             "method": self.method.state(),
             "channel": self.grid.state(),
-            "trained": self.federation.trained,
+            **self.federation.state(),
             "clients": {
                 reply["client"]: {k: v for k, v in reply.items() if not isinstance(v, int | float)}
                 for reply in replies
@@ -178,7 +176,7 @@ class Loop:
     def _restore(self, state: dict[str, Any]) -> Position:
         self.method.load_state(state["method"])
         self.grid.load_state(state["channel"])
-        self.federation.trained = state["trained"]
+        self.federation.load_state(state)
         requests = (
             (client, {name: scoring(value) for name, value in kept.items()})
             for client, kept in state["clients"].items()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flower_amc.strategy.rounds import Federation
+from flower_amc.strategy.federation import Federation
 from sim.progress import duration
 
 PATIENCE_SECONDS = 60.0

@@ -25,9 +25,10 @@ _FIGURES: tuple[str, ...] = (
     "rounds",
     "steps",
 )
-_FIGURES += ("rounds_unchanged",)
+_FIGURES += ("rounds_unchanged", "validation_accuracy", "clock_s", "energy_j", "late_replies")
+_FIGURES += ("clock_s_to_target", "bits_to_target", "energy_j_to_target", "steps_to_target")
 _OF_A_HOP = ("values", "bits", "median_snr_db", "snr_db")
-_TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s", "joules": "energy_j"}
+_TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s"}
 
 
 @dataclass(frozen=True)

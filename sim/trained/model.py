@@ -15,6 +15,7 @@ from flower_amc.data import Dataset, load_dataset
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
+from flower_amc.link.standard import needs_sionna, require_sionna
 from flower_amc.metrics.scoring import ModelOf
 from flower_amc.metrics.statistics import by_way
 from flower_amc.models import Blueprint, load_weights
@@ -30,7 +31,7 @@ from sim.runs.folder import Run, RunFolder
 from sim.runs.scorer import personal_clients
 from sim.trust import require_trust
 
-_CHANGEABLE = ("uplink.", "downlink.", "link.", "data.")
+_CHANGEABLE = ("uplink.", "downlink.", "link.", "cell.", "data.")
 
 
 def use_plugins(run: Run, references: list[str]) -> None:
@@ -94,7 +95,10 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         kept = DataSettings(view=settings.data.view, frame_length=settings.data.frame_length)
         settings = settings.model_copy(update={"data": kept})
     # The run's own options may be those of a link that is no longer named.
-    return with_own_options(load_settings(settings, keys), given_options(settings) - set(keys))
+    there = with_own_options(load_settings(settings, keys), given_options(settings) - set(keys))
+    if any(map(needs_sionna, (there.uplink, there.downlink))):
+        require_sionna()
+    return there
 
 
 def _seen(run: Run) -> Seen:

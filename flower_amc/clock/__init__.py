@@ -1,0 +1,5 @@
+"""Simulated time, from the ledger's events and from counted operations."""
+
+from flower_amc.clock.clock import Clock, Departure, Leg
+
+__all__ = ["Clock", "Departure", "Leg"]

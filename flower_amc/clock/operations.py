@@ -1,0 +1,112 @@
+"""Floating-point operations as torch's FlopCounterMode counts them: products and convolutions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
+
+from flower_amc.randomness import seeded_globals
+
+_FRAMES_COUNTED = 2
+
+
+class Work:
+    """While it is entered, it gets the operations of this process, and any outer one does not."""
+
+    present: "Work | None" = None
+    flops = 0.0
+
+    def __enter__(self) -> Self:
+        self._outer, Work.present = Work.present, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        Work.present = self._outer
+
+
+def spend(flops: float) -> None:
+    """Charge the client or server whose code is running for operations outside its learners."""
+    if not 0 <= flops < float("inf"):
+        raise ValueError(f"spend takes a number of operations, not {flops}")
+    if Work.present is not None:
+        Work.present.flops += float(flops)
+
+
+class _Counter(TorchDispatchMode):
+    """FlopCounterMode's formulas. That class itself imports the compiler, which takes seconds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.formulas, self.flops = FlopCounterMode(display=False).flop_registry, 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := self.formulas.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+@contextmanager
+def _plainly(module: nn.Module) -> Iterator[None]:
+    """In eval mode and without fused kernels, a module runs the textbook's operations."""
+    backends: Any = torch.backends.mkldnn, torch.backends.cudnn
+    before = [(each, "enabled", each.enabled) for each in backends]
+    before += [(layer, "training", layer.training) for layer in module.modules()]
+    try:
+        for owner, name, _ in before:
+            setattr(owner, name, False)
+        with torch.enable_grad(), seeded_globals("operations"):
+            yield
+    finally:
+        for owner, name, value in before:
+            setattr(owner, name, value)
+
+
+class Operations(NamedTuple):
+    """A frame."""
+
+    forward: float
+    backward: float
+
+
+def count(module: nn.Module, inputs: Tensor) -> Operations:
+    """Of training on such inputs. The module, its gradients and all generators stay as they are."""
+    leaf = inputs[:_FRAMES_COUNTED].detach().requires_grad_(inputs.requires_grad)
+    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    with _plainly(module), _Counter() as counter:
+        outputs = torch.func.functional_call(module, buffers, leaf.clone())
+        forward = counter.flops
+        if outputs.requires_grad:
+            wanted = [each for each in (leaf, *module.parameters()) if each.requires_grad]
+            torch.autograd.grad(outputs.sum(), wanted, allow_unused=True)
+    return Operations(forward / len(leaf), (counter.flops - forward) / len(leaf))
+
+
+class Meter:
+    """A forward hook that spends a module's operations, which it counts once for each shape."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._parameters, self._counts = list(module.parameters()), dict[tuple, Operations]()
+
+    def __call__(self, module: nn.Module, arguments: tuple[Tensor], outputs: Tensor) -> None:
+        if (work := Work.present) is None or not len(inputs := arguments[0]):
+            return
+        key = inputs.shape[1:], inputs.requires_grad, *[p.requires_grad for p in self._parameters]
+        if key not in self._counts:
+            Work.present = None  # or the count would count itself
+            try:
+                self._counts[key] = count(module, inputs)
+            finally:
+                Work.present = work
+        forward, backward = (flops * len(inputs) for flops in self._counts[key])
+        work.flops += forward
+        if outputs.requires_grad:
+            outputs.register_hook(lambda _: spend(backward))
