@@ -17,7 +17,7 @@ class QuickestFirst(FedeAMC):
         def seconds(client):
             snr = 10 ** (hop.reference_snr_db / 10) * round.gain(client)
             sending = self.settings.participants * bits / (hop.bandwidth_hz * log2(1 + snr))
-            return sending + 0.005 / speeds[client % len(speeds)]  # 5 MFLOP a round
+            return sending + 0.01 / speeds[client % len(speeds)]  # 10 MFLOP a round
 
         present = filter(round.is_in, range(self.settings.clients))
         round.clients = sorted(present, key=seconds)[: self.settings.participants]

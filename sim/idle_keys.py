@@ -48,6 +48,8 @@ def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
         yield _ANALOG_ONLY, is_kind
     if not rounds:
         yield ["bits"], is_kind
+    if hop.codec == "sign":
+        yield ["bits"], f"the {name}'s codec is sign"
     if hop.fading == "none":
         yield ["equalise", "gain-floor", *_OF_A_FADE], f"the {name} does not fade"
     if hop.codec not in ("topk", "randk"):

@@ -11,7 +11,7 @@ from strategies.fedavg import FedeAMC
 
 class FedBuffOptions(Section):
     send: Literal["updates"] = setting("updates", "what clients upload")
-    buffer: int | None = setting(None, "updates a round; unset is 10, or all who train", ge=1)
+    buffer: int | None = setting(None, "updates a round; unset is half of those who train", ge=1)
     server_lr: float = setting(1.0, "factor on their mean", gt=0)
     staleness: float = setting(0.5, "an update τ rounds old counts (1 + τ)^-staleness", ge=0)
 
@@ -31,7 +31,7 @@ class FedBuff(FedeAMC):
 
     @classmethod
     def trainers(cls, settings: Settings) -> int:
-        return cls.read_options(settings).buffer or min(10, settings.participants)
+        return cls.read_options(settings).buffer or (settings.participants + 1) // 2
 
     def play_round(self, round: Round) -> list[float]:
         shared = broadcast(self.weights)

@@ -99,10 +99,12 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "title", ["Link", "Codec", "Method", "Round", "Client", "Segment", "Learner", "Payloads"]
+    "title",
+    ["Link", "Codec", "Method", "Round", "Time", "Client", "Segment", "Learner", "Payloads"],
 )
 def test_the_hooks_page_has_the_real_signatures(title):
     owners = vars(strategy) | {"Link": link.AnalogLink, "Codec": link.Codec, "Payloads": strategy}
+    owners["Time"] = strategy.Round
     section = (ROOT / "docs/hooks.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
     listed = re.findall(r"^\| `(\w+)\((.*)\)` \|", section, re.M)
     assert len(listed) >= 3

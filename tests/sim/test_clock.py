@@ -253,7 +253,10 @@ def test_a_method_assigns_power_and_shares(timed, tmp_path):
 
 def test_fedbuff_with_equal_devices_and_a_full_buffer_is_fedavg_of_updates(train, weights):
     keys = {"link.kind": "ideal", "clients": 3, "data.partition": "quantity"}
-    ours, fedavg = train("fedbuff", keys), train("fedavg", keys | {"strategy.send": "updates"})
+    ours, fedavg = (
+        train("fedbuff", keys | {"strategy.buffer": 3}),
+        train("fedavg", keys | {"strategy.send": "updates"}),
+    )
     torch.testing.assert_close(weights(ours), weights(fedavg), rtol=0, atol=0)
     assert ours.result["clock_s"] == pytest.approx(fedavg.result["clock_s"])
 

@@ -19,6 +19,7 @@ from sim.engines.ray_session import RayOptions, ray_session
 
 NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
 CODED = NOISY | {"link.codec": "topk", "link.keep": 0.5, "link.error-feedback": True}
+IN_TIME = NOISY | {"devices.gflops": [1, 0.1], "link.coherence-s": 0.1, "strategy.buffer": 1}
 DIES_ONCE = """import os
 from strategies.split import *
 class Dying(SplitClient):
@@ -46,12 +47,12 @@ def assert_identical(a, b):
 
 
 @pytest.mark.parametrize(
-    ("method", "keys"), [("split", CODED | {"clients": 2}), ("fedavg", CODED), ("central", NOISY)]
+    ("method", "keys"), [("split", CODED | {"clients": 2}), ("fedbuff", CODED | IN_TIME)]
 )
 def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method, keys):
     ours, stock = (train(method, keys, engine) for engine in ("inline", "flower"))
     assert_identical(weights(ours), weights(stock))
-    assert ours.result["link"] == stock.result["link"]
+    assert (ours.result["link"], ours.history) == (stock.result["link"], stock.history)
 
 
 def counting_app():
@@ -78,7 +79,8 @@ class TestOnOneRaySession:
     @pytest.mark.parametrize(
         ("method", "keys"),
         [
-            *((method, NOISY) for method in ("split", "fedavg", "central", "local")),
+            *((method, NOISY) for method in ("split", "central", "local")),
+            ("fedbuff", IN_TIME),
             ("u-split", CODED | {"rounds": 5}),
             ("aircomp", CODED | {"downlink.codec": "randk"}),
         ],
@@ -88,7 +90,7 @@ class TestOnOneRaySession:
             train(method, keys, engine, optimizer="adam") for engine in ("inline", "ray")
         )
         assert_identical(weights(here), weights(there))
-        assert here.result["link"] == there.result["link"]
+        assert (here.result["link"], here.history) == (there.result["link"], there.history)
 
     @pytest.mark.parametrize(("method", "threads"), [("split", 2), ("fedavg", 1)])
     def test_they_agree_in_the_quick_layouts_too(self, train, weights, method, threads):

@@ -12,6 +12,7 @@ import pytest
 import sim
 from flower_amc.errors import InputError, RunError
 from sim.runs import folder, formats
+from sim.runs.checkpoint import load
 from strategies import BUILT_IN
 
 HARD = {"checkpoint-seconds": 0, "eval-every": 2, "rounds": 5, "clients": 3, "dropout": 0.3}
@@ -53,8 +54,6 @@ def stopped(train, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", [*BUILT_IN, "flwr.serverapp.strategy:FedAdam"])
 def test_a_run_stopped_by_a_full_disk_ends_as_if_never_stopped(train, stopped, method):
-    from sim.runs.checkpoint import load
-
     path = stopped(method)
     assert load(path / formats.CHECKPOINT)["state"]["position"]["round"] == 3
     assert_same_run(sim.resume(path, engine="inline", progress=False), train(method, HARD))
@@ -66,6 +65,15 @@ def test_codecs_errors_are_in_the_checkpoint(train, weights, stopped, method):
     resumed = sim.resume(stopped(method, coded), engine="inline", progress=False)
     assert_same_run(resumed, train(method, coded))
     assert resumed.history != train(method, coded | {"link.error-feedback": False}).history
+
+
+@pytest.mark.parametrize("selection", ["random", "proportional-fair"])
+def test_so_are_the_clock_and_the_replies_in_flight(train, stopped, selection):
+    keys = HARD | {"clients": 5, "clients-per-round": 4, "strategy.buffer": 1, "dropout": 0}
+    keys |= {"devices.gflops": [1, 0.3, 0.1], "link.coherence-s": 0.1, "selection": selection}
+    path = stopped("fedbuff", keys)
+    assert len(load(path / formats.CHECKPOINT)["state"]["calls"]["in_flight"]) == 3
+    assert_same_run(sim.resume(path, engine="inline", progress=False), train("fedbuff", keys))
 
 
 def test_a_plugin_that_does_not_give_its_state_is_refused(stopped, tmp_path):

@@ -54,10 +54,13 @@ def test_a_stopped_study_of_format_1_ends_as_its_release_would_have_ended_it(cli
     study = sim.resume(folder / "stopped-study", engine="inline", progress=False)
     with (folder / "stopped-study-uninterrupted.csv").open() as file:
         for ours, theirs in zip(study.rows, csv.DictReader(file), strict=True):
-            for key in ("accuracy", "values", "airtime_s", "energy_j", "uplink_snr_db"):
+            # FedAvg's BatchNorm statistics are now estimated more exactly.
+            scores = ["accuracy"] * (ours["method"] != "fedavg")
+            for key in (*scores, "values", "airtime_s", "energy_j", "uplink_snr_db"):
                 assert ours[key] == pytest.approx(float(theirs[key]), rel=1e-3)
     assert study.runs["split"].history[-1]["loss"] == pytest.approx(0.1128996, rel=1e-3)
     assert [row["bits"] is None for row in study.rows] == [True, True, False]
+    assert [row["clock_s"] is None for row in study.rows] == [True, True, False]
     assert cli("report", study.path).exit_code == 0
 
 

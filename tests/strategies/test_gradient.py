@@ -110,7 +110,7 @@ def largest(x, link=lambda values: values):
 
 def wild_gains():
     for number, client in ((1, 0), (2, 1), (3, 0)):
-        rng = generator(0, "uplink", f"{number}.1", client, "smashed")
+        rng = generator(0, "fade", "uplink", f"{number}.1", 0, client, 0)
         yield rng.choice([-1, 1]) * rng.uniform(0.2, 2)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from flower_amc.channel.marks import Mark, marks_of
-from flower_amc.strategy import payloads, rehearsal, rounds
+from flower_amc.strategy import federation, payloads, rehearsal
 from sim import client_app
 from sim.trained import privacy
 from strategies import BUILT_IN
@@ -57,10 +57,10 @@ def test_every_float_that_a_method_gets_has_been_through_a_plugins_carry(
 
     # The grid takes a reply's marks off, so the personal models that are shown are named here.
     revealed = {"local": ["weights"], "parallel-split": ["lower"]}.get(method, [])
-    for module in (client_app, rounds, rehearsal):
+    for module in (client_app, federation, rehearsal):
         watch(module)
     run = train(method, {"link.kind": f"{links}:Stamping"}, clients=3)
-    expected = {"local": [], "central": [rounds]}.get(method, [client_app, rounds])
+    expected = {"local": [], "central": [federation]}.get(method, [client_app, federation])
     expected += [rehearsal] * bool(run.result["crossings"])
     assert seen == {module: {True} for module in expected}
     assert (run.result["accuracy_over_link"] is not None) == bool(run.result["crossings"])
