@@ -83,6 +83,8 @@ def _reasons(settings: Settings) -> Reasons:
         yield ["uplink.access"], f"a round of {method} has one sender"
     elif method == "central" or settings.participants == settings.clients:
         yield ["selection"], "every client takes part"
+    if method == "local":
+        yield ["deadline-s"], "local waits for no transmission"
     if not settings.server.gflops:
         yield ["server.watts"], "server.gflops is unset"
     if settings.rounds:

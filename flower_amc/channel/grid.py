@@ -3,7 +3,7 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -15,32 +15,19 @@ from flower_amc.channel.arrays import (
     tensors_of,
     unchecked,
 )
-from flower_amc.channel.broadcasts import Broadcast, Broadcasts
+from flower_amc.channel.booking import Arrival, Books, Sent
+from flower_amc.channel.broadcasts import Broadcasts
 from flower_amc.channel.marks import MARKS, OWN, Mark, marked, marks_of
-from flower_amc.channel.mod import STAMP, take_events
+from flower_amc.channel.mod import STAMP
 from flower_amc.channel.passage import with_marks
-from flower_amc.clock import Clock, Departure, Leg
+from flower_amc.clock import Clock, Departure, Waiting
 from flower_amc.errors import RunError
-from flower_amc.link import Ledger, Transmission
+from flower_amc.link import Transmission
 from flower_amc.link.air_sum import AirSums
 from flower_amc.link.coding import Tensors
 from flower_amc.settings import Settings
 
 HEARD = f"{OWN}heard"
-
-
-class _Sent(NamedTuple):
-    time: str
-    broadcasts: dict[str, Broadcast]  # by the name of their record
-    has_news: bool  # arrays beside those
-    departure: Departure | None  # None outside the experiment
-
-
-class Arrival(NamedTuple):
-    reply: Message
-    client: int
-    sent: _Sent
-    at_s: float  # infinite if it missed the deadline
 
 
 class ChannelGrid(Grid):
@@ -58,9 +45,10 @@ class ChannelGrid(Grid):
         classes: int = 0,
     ) -> None:
         self.inner, self.settings, self.clients = grid, settings, clients or {}
-        self.classes, self.ledger, self.clock = classes, Ledger(), Clock(settings)
+        self.classes, self.books = classes, Books(Clock(settings))
+        self.ledger, self.clock = self.books.ledger, self.books.clock
         self.settings_json = settings.model_dump_json()
-        self._pushed: dict[str, _Sent] = {}
+        self._pushed: dict[str, Sent] = {}
         self._residuals: dict[str, Tensors] = {}  # of broadcasts under error feedback, by name
         self.begin_round(0)
 
@@ -96,7 +84,7 @@ class ChannelGrid(Grid):
         self, messages: Iterable[tuple[Message, Departure | None]], timeout: float | None = None
     ) -> Iterator[Arrival]:
         """All replies with their times, a few at a time where the engine can."""
-        sent: deque[_Sent] = deque()
+        sent: deque[Sent] = deque()
 
         def stamped() -> Iterator[Message]:
             for message, departure in messages:
@@ -107,7 +95,8 @@ class ChannelGrid(Grid):
             replies = self.inner.stream(stamped())
         else:
             replies = self._all_in_order(list(stamped()), timeout)
-        return self._summed_in_air(self._book(reply, sent.popleft()) for reply in replies)
+        pairs = ((self._checked(reply), sent.popleft()) for reply in replies)
+        return self._summed_in_air(self.books.entered(pairs))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -122,10 +111,9 @@ class ChannelGrid(Grid):
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        booked = [
-            self._book(reply, self._pushed.pop(reply.metadata.reply_to_message_id))
-            for reply in self.inner.pull_messages(message_ids)
-        ]
+        replies = map(self._checked, self.inner.pull_messages(message_ids))
+        pairs = ((each, self._pushed.pop(each.metadata.reply_to_message_id)) for each in replies)
+        booked = list(self.books.entered(pairs))
         if any(marked(reply.content, Mark.AIR_SUM) for reply, *_ in booked):
             raise RunError("Replies that add up in the air need send_and_receive.")
         return [arrival.reply for arrival in self._summed_in_air(booked)]
@@ -136,16 +124,15 @@ class ChannelGrid(Grid):
             self.clock.end_round()
             self.clock.begin_round()
         nodes = [message.metadata.dst_node_id for message in messages]
-        return self.clock.departures([self.clients.get(n, n) for n in nodes], len(nodes), True)
+        return self.clock.departures(
+            [self.clients.get(n, n) for n in nodes], len(nodes), Waiting.TOGETHER
+        )
 
-    def _stamp(self, message: Message, departure: Departure | None) -> _Sent:
+    def _stamp(self, message: Message, departure: Departure | None) -> Sent:
         node, to_all = message.metadata.dst_node_id, marked(message.content, Mark.BROADCAST)
         self._exchanges[node] += 1
-        has_news = len(array_records(message.content)) > len(to_all)
-        sent = _Sent(f"{self._round}.{self._exchanges[node]}", {}, has_news, departure)
+        sent = Sent(f"{self._round}.{self._exchanges[node]}", {}, None)
         stamp: Any = {"settings": self.settings_json, "time": sent.time, "classes": self.classes}
-        if departure:
-            stamp |= {"at-s": departure.at_s, "power-mw": departure.slot.power_mw or 0.0}
         if node in self.clients:
             stamp["client"] = self.clients[node]
         # A new RecordDict, as strategies put the same one in many messages.
@@ -157,6 +144,12 @@ class ChannelGrid(Grid):
             stamp[f"broadcast:{name}"] = broadcast.key
             if broadcast.with_feedback is not None:
                 content[name] = broadcast.with_feedback
+        if departure:
+            has_news = len(array_records(message.content)) > len(to_all)
+            keys = [broadcast.key for broadcast in sent.broadcasts.values()]
+            start_s = self.clock.start_s(departure, has_news, keys)
+            sent = sent._replace(departure=departure._replace(start_s=start_s))
+            stamp |= {"at-s": start_s, "power-mw": departure.slot.power_mw or 0.0}
         message.content = unchecked(RecordDict, content | {STAMP: unchecked(ConfigRecord, stamp)})
         return sent
 
@@ -167,43 +160,26 @@ class ChannelGrid(Grid):
         if len(replies) < len(messages):
             raise RunError(f"{len(messages) - len(replies)} clients did not reply in time.")
         for reply in replies:
-            if reply.has_error():
-                raise self._failure(reply)
-            by_node[reply.metadata.src_node_id].append(reply)
+            by_node[reply.metadata.src_node_id].append(self._checked(reply))
         return [by_node[node].popleft() for node in nodes]
 
-    def _failure(self, reply: Message) -> RunError:
+    def _checked(self, reply: Message) -> Message:
+        if not reply.has_error():
+            return reply
         node = reply.metadata.src_node_id
         who = f"Client {self.clients[node]}" if node in self.clients else f"Node {node}"
-        return RunError(f"{who} failed: {reply.error.reason}")
-
-    def _book(self, reply: Message, sent: _Sent) -> Arrival:
-        """Move a reply's events to the ledger and the clock."""
-        if reply.has_error():
-            raise self._failure(reply)
-        (client, flops, events), legs = take_events(reply.content), []
-        for event in events:
-            leg = Leg(event.hop, event.usage.seconds)
-            if shared := event.hop == "downlink" and sent.broadcasts.get(event.name):
-                event = shared.share_of(event)
-                leg = leg._replace(broadcast=shared.key, added_s=event.usage.seconds)
-            self.ledger.book(event)
-            legs.append(leg)
-        if not sent.departure:
-            return Arrival(reply, client, sent, 0.0)
-        at_s = self.clock.exchange(sent.departure, client, legs, flops, sent.has_news)
-        return Arrival(reply, client, sent, at_s)
+        raise RunError(f"{who} failed: {reply.error.reason}")
 
     def _summed_in_air(self, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
         """Take out the records that add up in the air. The last reply carries their sum."""
         air, held = AirSums(self.settings), None
         for arrival in arrivals:
-            content, (time, _, _, departure) = arrival.reply.content, arrival.sent
+            content, (time, _, departure) = arrival.reply.content, arrival.sent
             is_late = arrival.at_s == math.inf
             for name in () if is_late else marked(content, Mark.AIR_SUM):
-                if departure and not departure.awaited:
+                if arrival.owed:
                     raise RunError("Replies that add up in the air must be waited for together.")
-                at_s = departure.at_s if departure else 0.0
+                at_s = departure.start_s or 0.0 if departure else 0.0
                 own = Transmission(self.settings, "uplink", arrival.client, time, name, at_s=at_s)
                 heard = air.add(tensors_of(content.pop(name)), own)
                 content[HEARD] = ConfigRecord({"heard": heard})

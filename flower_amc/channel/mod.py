@@ -46,7 +46,7 @@ def take_events(content: RecordDict) -> tuple[int, float, list[Event]]:
         raise RunError("A reply went round the link: add channel_mod to the ClientApp's mods.")
     client, flops, listed = json.loads(str(content.pop(EVENTS)["json"]))
     events = []
-    for hop, _, time, name, (*sums, levels) in listed:
+    for hop, _, time, name, (*sums, levels), idle_s in listed:
         usage = Usage._make([*sums, {int(level): size for level, size in (levels or {}).items()}])
-        events.append(Event(hop, client, time, name, usage))
+        events.append(Event(hop, client, time, name, usage, idle_s))
     return client, flops, events

@@ -1,8 +1,9 @@
 """Orders exchanges in time. It sees only their costs, so no engine can change it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from enum import Enum
 from typing import Any, NamedTuple
 
 from flower_amc.clock.band import Band, Slot
@@ -12,14 +13,21 @@ from flower_amc.clock.timeline import SERVER, Timeline
 from flower_amc.settings import HOPS, Settings
 
 
+class Waiting(Enum):
+    """What the server does until the reply comes."""
+
+    ALONE = "waits for it, and for no other"
+    TOGETHER = "waits for all of the call's"
+    NOT = "goes on"
+
+
 class Departure(NamedTuple):
     """A message, as the server lets it go."""
 
-    at_s: float  # the moment whose channel it and its reply meet
-    start_s: float | None  # None if that depends on whether it carries anything new
+    client: int
+    start_s: float | None  # None while that depends on whether it carries anything new
     slot: Slot
-    awaited: bool  # the server does nothing until the reply, or the deadline
-    alone: bool  # it waits for no other
+    waiting: Waiting
 
 
 class Leg(NamedTuple):
@@ -27,6 +35,7 @@ class Leg(NamedTuple):
 
     hop: str
     seconds: float
+    idle_s: float
     broadcast: str | None = None  # its key
     added_s: float = 0.0  # to that broadcast, for this receiver
 
@@ -84,41 +93,61 @@ class Clock:
             self.timeline.add(who, what, *stretch)
         return stretches[-1][1]
 
-    def departures(self, clients: Sequence[int], senders: int, awaited: bool) -> list[Departure]:
+    def next_start_s(self, client: int) -> float:
+        """Of a message to it alone, with something new."""
+        if client == self._just_heard:
+            return self._free_s[client] + self._server_seconds()
+        return self.now
+
+    def departures(self, clients: Sequence[int], senders: int, waiting: Waiting) -> list[Departure]:
         """Of one call, in which `senders` share the band."""
-        at_s, alone = self.now, awaited and len(clients) == 1
         start_s: float | None
-        if alone and clients[0] == self._just_heard:
+        if waiting is Waiting.ALONE and clients[0] == self._just_heard:
             start_s = self._serve(self._free_s[clients[0]])
             self._latest_s = max(self._latest_s, start_s)
         else:
             self._latest_s = self._serve(self._latest_s)
-            start_s = None if alone else self._latest_s
-        slots = (self.band.slot(client, senders) for client in clients)
-        return [Departure(at_s, start_s, slot, awaited, alone) for slot in slots]
+            start_s = None if waiting is Waiting.ALONE else self._latest_s
+        return [Departure(c, start_s, self.band.slot(c, senders), waiting) for c in clients]
 
-    def exchange(
-        self, departure: Departure, client: int, legs: Sequence[Leg], flops: float, has_news: bool
-    ) -> float:
-        """When the reply arrives, or infinity if it is late. `has_news` leaves broadcasts aside."""
-        start_s, free_s = departure.start_s, self._free_s.get(client, 0.0)
-        if start_s is None:
-            has_news |= any(g.broadcast and g.broadcast not in self._broadcasts_s for g in legs)
-            start_s = self._latest_s if has_news else max(self._together_s, free_s)
+    def start_s(self, departure: Departure, has_news: bool, broadcasts: Iterable[str]) -> float:
+        """`has_news` leaves the broadcasts aside."""
+        if departure.start_s is not None:
+            return departure.start_s
+        if has_news or any(key not in self._broadcasts_s for key in broadcasts):
+            return self._latest_s
+        return max(self._together_s, self._free_s.get(departure.client, 0.0))
+
+    def work(self, start_s: float, client: int, legs: Sequence[Leg], flops: float) -> float:
+        """The client receives and computes. Returns when it is ready to send."""
         at_s = start_s
         for leg in legs:
             if leg.hop == "downlink":
-                at_s = self._receive(at_s, leg, client)
-        at_s = self._compute(max(at_s, free_s), flops, client)
+                at_s = self._receive(at_s, leg, client) + leg.idle_s
+        at_s = max(at_s, self._free_s.get(client, 0.0))
+        self._free_s[client] = ready_s = at_s + self._device_seconds(flops, client)
+        self.timeline.add(client, "computes", at_s, ready_s)
+        return ready_s
+
+    def reply(
+        self, departure: Departure, client: int, legs: Sequence[Leg], ready_s: float, joint_s: float
+    ) -> float:
+        """When it arrives, or infinity if it is late. `joint_s` is for a sum in the air."""
+        at_s = ready_s
         for leg in legs:
             if leg.hop != "downlink":
-                at_s = self._send(at_s, leg, departure.slot, client)
-        self.timeline.add(client, "waits", start_s, at_s)
-        self._free_s[client] = at_s
-        if not departure.awaited:
+                at_s = self._send(at_s + leg.idle_s, leg, departure.slot, client)
+        self.timeline.add(client, "waits", departure.start_s or 0.0, at_s)
+        self._free_s[client] = max(at_s, self._free_s[client])
+        if departure.waiting is Waiting.NOT:
             return at_s
-        self._reach(at_s, client if departure.alone else None)
-        if at_s <= self._deadline_s:
+        if not (legs or joint_s):  # work that needs no link is kept, so its time must count
+            self._deadline_s = max(self._deadline_s, at_s)
+        is_late = at_s + joint_s > self._deadline_s
+        self._reach(
+            math.inf if is_late else at_s, client if departure.waiting is Waiting.ALONE else None
+        )
+        if not is_late:
             return at_s
         self._free_s[client], self._has_late = self._deadline_s, True
         self.late_replies += 1
@@ -136,14 +165,15 @@ class Clock:
             self._media["downlink"].take(end_s - leg.added_s, leg.added_s)
         return max(at_s, end_s)
 
-    def _compute(self, at_s: float, flops: float, client: int) -> float:
-        speeds, watts = self.settings.devices.gflops, self.settings.devices.watts
-        seconds = flops / (1e9 * speeds[client % len(speeds)])
+    def _device_seconds(self, flops: float, client: int) -> float:
+        speeds = self.settings.devices.gflops
+        return flops / (1e9 * speeds[client % len(speeds)])
+
+    def charge(self, flops: float, client: int) -> None:
+        seconds, watts = self._device_seconds(flops, client), self.settings.devices.watts
         self.computing["device_flops"] += flops
         self.computing["device_s"] += seconds
         self.computing["joules"] += seconds * watts[client % len(watts)]
-        self.timeline.add(client, "computes", at_s, at_s + seconds)
-        return at_s + seconds
 
     def _send(self, at_s: float, leg: Leg, slot: Slot, client: int) -> float:
         seconds = leg.seconds / slot.share if leg.hop == "uplink" else leg.seconds
@@ -159,11 +189,10 @@ class Clock:
             self._together_s = self._latest_s
 
     def send_together(self, clients: Sequence[int], seconds: float) -> None:
-        """Once all are ready, over the whole band."""
-        end_s = self._media["uplink"].take(self._latest_s, seconds)[-1][1]
+        """Over the whole band: once all are ready, or just in time for the deadline."""
+        end_s = min(self._media["uplink"].take(self._latest_s, seconds)[-1][1], self._deadline_s)
         for client in clients:
             self.timeline.add(client, "sends", end_s - seconds, end_s)
-        self._latest_s = end_s
         self._reach(end_s, None)
 
     def wait_until(self, at_s: float) -> bool:

@@ -63,7 +63,7 @@ def _plainly(module: nn.Module) -> Iterator[None]:
     try:
         for owner, name, _ in before:
             setattr(owner, name, False)
-        with torch.enable_grad(), seeded_globals("operations"):
+        with torch.inference_mode(False), torch.enable_grad(), seeded_globals("operations"):
             yield
     finally:
         for owner, name, value in before:
@@ -79,9 +79,9 @@ class Operations(NamedTuple):
 
 def count(module: nn.Module, inputs: Tensor) -> Operations:
     """Of training on such inputs. The module, its gradients and all generators stay as they are."""
-    leaf = inputs[:_FRAMES_COUNTED].detach().requires_grad_(inputs.requires_grad)
-    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with _plainly(module), _Counter() as counter:
+        leaf = inputs[:_FRAMES_COUNTED].detach().clone().requires_grad_(inputs.requires_grad)
+        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
         outputs = torch.func.functional_call(module, buffers, leaf.clone())
         forward = counter.flops
         if outputs.requires_grad:
@@ -98,6 +98,8 @@ class Meter:
 
     def __call__(self, module: nn.Module, arguments: tuple[Tensor], outputs: Tensor) -> None:
         if (work := Work.present) is None or not len(inputs := arguments[0]):
+            return
+        if torch._C._are_functorch_transforms_active():  # vmap hides the batch
             return
         key = inputs.shape[1:], inputs.requires_grad, *[p.requires_grad for p in self._parameters]
         if key not in self._counts:

@@ -52,9 +52,7 @@ class DigitalLink(Link):
 
     def with_outages(self, bits: float, rng: np.random.Generator) -> Usage:
         first, state = self._outages is None, self.channel_state
-        pause = state.pause_s(self.hop)
-        # While a fade lasts, all parts of a transmission wait it out together.
-        lost_s = max(self.attempt_s(bits), pause) if first or not pause else 0.0
+        lost_s = self.attempt_s(bits)
         outages = self._outages = self._outages or []
         while self.is_out:
             fades = self.hop.fading != "none" or self.draws_its_own
@@ -65,7 +63,7 @@ class DigitalLink(Link):
                     f"{10 * math.log10(self.snr):.1f} dB. Raise that, or change its kind or rate."
                 )
             outages.append(self.flat_gain)
-            state.wait(lost_s)
+            state.wait(lost_s, max(0.0, state.pause_s(self.hop) - lost_s))
             (self.gain,) = state.draw(self, rng)
         usage, lost_s = self.digital_usage(bits), lost_s * len(outages)
         return usage.plus(Usage(0, lost_s, lost_s * self.transmit_mw / 1000, len(outages) * first))

@@ -75,6 +75,7 @@ class Event(NamedTuple):
     time: str  # the round, and the client's exchange within it
     name: str  # of the payload
     usage: Usage
+    idle_s: float = 0.0  # waiting for a fade to pass: time on the clock, but not on the air
 
 
 class Ledger(dict[str, Usage]):

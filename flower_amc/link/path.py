@@ -27,11 +27,12 @@ def send(
     """
     rng, rows = generator(transmission.key), transmission.settings.batch_size
     frames = max(map(len, tensors.values()), default=0) if transmission.in_blocks else 0
+    link = link or transmission.open_link()
+    state = link.channel_state
     if frames > rows:
         received, usage = {name: torch.empty_like(t) for name, t in tensors.items()}, Usage()
-        state = transmission.open_link().channel_state
         for start in range(0, frames, rows):
-            began_s = state.at_s
+            began_s = state.at_s - state.idle_s
             block = {name: tensor[start : start + rows] for name, tensor in tensors.items()}
             own = transmission._replace(shared_key=f"{transmission.codec_key}/{start}")
             link = transmission.open_link()
@@ -39,12 +40,12 @@ def send(
             arrived, cost = _cross(block, own, link, rng)
             for name, tensor in arrived.items():
                 received[name][start : start + rows] = tensor
-            state.wait(began_s + cost.seconds - state.at_s)
+            state.wait(began_s + state.idle_s + cost.seconds - state.at_s)
             usage = usage.plus(cost)
     else:
-        received, usage = _cross(tensors, transmission, link or transmission.open_link(), rng)
+        received, usage = _cross(tensors, transmission, link, rng)
     _, hop, client, time, name, *_ = transmission
-    return received, Event(hop, client, time, name, usage)
+    return received, Event(hop, client, time, name, usage, state.idle_s)
 
 
 def _cross(

@@ -25,13 +25,15 @@ class ChannelState:
     time: str = ""  # the round, and the client's exchange within it
     at_s: float = 0.0
     attempt: int = 0
+    idle_s: float = 0.0  # that the sender has waited so far, off the air
 
     def pause_s(self, hop: Hop) -> float:
         """The least time in which a fade changes."""
         return 0.0 if self.seed is None else (hop.coherence_s or 0.0) / _LOOKS_A_FADE
 
-    def wait(self, seconds: float) -> None:
-        self.at_s, self.attempt = self.at_s + seconds, self.attempt + 1
+    def wait(self, seconds: float, idle_s: float = 0.0) -> None:
+        self.at_s += seconds + idle_s
+        self.attempt, self.idle_s = self.attempt + 1, self.idle_s + idle_s
 
     def _key(self, hop: Hop) -> tuple:
         moment = () if hop.coherence_s else (self.time, self.attempt)

@@ -64,7 +64,8 @@ class Transmission(NamedTuple):
 
         A fade that nobody can know beforehand counts as its mean.
         """
-        link, hop = self.open_link(), self.hop
+        link = self.open_link()
+        hop = link.hop
         if isinstance(link, IdealLink):
             return np.ones(len(clients))
         means, state = mean_gains(self.settings, hop, clients), link.channel_state

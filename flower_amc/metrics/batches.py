@@ -14,12 +14,14 @@ from flower_amc.strategy.inference import Batch
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in model.modules()]  # some may be frozen
     model.eval()
     try:
         with torch.no_grad():
             yield
     finally:
-        model.train()
+        for layer, training in modes:
+            layer.training = training
 
 
 def inputs_of(iq: np.ndarray, blueprint: Blueprint) -> torch.Tensor:

@@ -6,6 +6,7 @@ They are those of all holders' frames as one batch, so they do not depend on who
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from flower_amc.data.frames import Frames
+from flower_amc.link import Transmission, send
 from flower_amc.metrics.batches import evaluating, inputs_of
 from flower_amc.models import Blueprint
+from flower_amc.models.blueprint import placed
 from flower_amc.randomness import generator, seeded_globals
 from flower_amc.strategy import Weights
 from flower_amc.strategy.inference import Batch, Inference, NotScorable, Trained
@@ -23,6 +26,7 @@ OVER_LINK = "over-link:"  # begins the names of the statistics for that way
 
 MOST_FRAMES = 512  # of each holder
 _MOST_INPUT_VALUES = 1 << 21  # they pass through the model at once
+_FRAMES_A_SENDER = 4  # where their links differ
 _SETTLED = 0.01  # of a standard deviation
 _MEAN, _VARIANCE = "running_mean", "running_var"
 _NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
@@ -31,19 +35,11 @@ Moments = dict[str, Tensor]
 
 
 def norms_of(stages: nn.Module) -> dict[str, Any]:
-    """By the beginning of their tensors' names. One that stays in eval mode is frozen."""
+    """By the beginning of their tensors' names. One in eval mode is frozen."""
     return {
         f"{name}.": layer
-        for name, layer in stages.train().named_modules()
+        for name, layer in stages.named_modules()
         if isinstance(layer, _NORMS) and layer.track_running_stats and layer.training
-    }
-
-
-def statistics_of(stages: nn.Module) -> Moments:
-    return {
-        name + kind: getattr(layer, kind).cpu().clone()
-        for name, layer in norms_of(stages).items()
-        for kind in (_MEAN, _VARIANCE)
     }
 
 
@@ -69,7 +65,8 @@ def _measured(stages: nn.Module, inputs: Tensor, given: Weights) -> tuple[Tensor
     """The outputs, and the moments at each layer. It normalises by `given`, or else by those."""
     calls: dict[str, list[tuple[Weights, float]]] = {}
 
-    def measure(name: str, layer: Any, values: Tensor) -> None:
+    def measure(name: str, layer: Any, arguments: tuple, keywords: dict) -> None:
+        (values,) = arguments or keywords.values()
         keys, axes = (name + _MEAN, name + _VARIANCE), (0, *range(2, values.dim()))
         # torch.var_mean takes four times as long on maps, and batch_norm's sums lose digits.
         mean = values.mean(axes, keepdim=True)
@@ -81,18 +78,21 @@ def _measured(stages: nn.Module, inputs: Tensor, given: Weights) -> tuple[Tensor
 
     with contextlib.ExitStack() as stack:
         for name, layer in norms_of(stages).items():
-            stack.enter_context(
-                layer.register_forward_pre_hook(lambda at, x, name=name: measure(name, at, x[0]))
-            )
+            hook = partial(measure, name)
+            stack.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         with evaluating(stages):
             outputs = stages(inputs.clone())
     return outputs, {k: t for parts in calls.values() for k, t in pooled(parts).items()}
 
 
+def sample_size(blueprint: Blueprint) -> int:
+    fitting = min(MOST_FRAMES, _MOST_INPUT_VALUES // math.prod(blueprint.input_shape))
+    return max(fitting, blueprint.settings.batch_size)
+
+
 def _sample(train: Frames, rows: np.ndarray, blueprint: Blueprint) -> np.ndarray:
     """Spread evenly over the classes and SNRs, since an error in their mix would shift a mean."""
-    fitting = min(MOST_FRAMES, _MOST_INPUT_VALUES // math.prod(blueprint.input_shape))
-    count = min(len(rows), max(fitting, blueprint.settings.batch_size))
+    count = min(len(rows), sample_size(blueprint))
     ordered = rows[np.lexsort((train.snr_db[rows], train.labels[rows]))]
     chosen = ordered[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
     return generator(blueprint.settings.seed, "statistics").permutation(chosen)
@@ -116,18 +116,36 @@ def moments(
         if not norms_of(model[cut:]):
             return found
         found |= _measured(model[cut:], lower, at_client)[1]
-        if not trained.crossings:
-            return found
-        inference, received = Inference(trained, model, blueprint), []
-        batches = zip(*(t.split(settings.batch_size) for t in (inputs, labels, lower)), strict=True)
-        try:
-            for at, batch in enumerate(batches):
-                sender = at % settings.clients if client is None else client
-                received.append(inference.received(Batch(*batch), sender, f"statistics/{at}"))
-        except NotScorable:
-            return found
-        sent = _measured(model[inference.receiver], torch.cat(received), over_link)[1]
-    return found | {OVER_LINK + name: tensor for name, tensor in sent.items()}
+        if trained.crossings:
+            with contextlib.suppress(NotScorable):
+                inference, batch = (
+                    Inference(trained, model, blueprint),
+                    Batch(inputs, labels, lower),
+                )
+                sent = _over_link(model, inference, batch, client, over_link)
+                found |= {OVER_LINK + name: tensor for name, tensor in sent.items()}
+    return found
+
+
+def _over_link(
+    model: Any, inference: Inference, frames: Batch, client: int | None, given: Weights
+) -> Moments:
+    settings, cuts, parts = inference.blueprint.settings, inference.cuts, []
+    differ = settings.uplink.client_distances_m or any(dict(settings.cell).values())
+    size = _FRAMES_A_SENDER if differ and client is None else settings.batch_size
+    for at, start in enumerate(range(0, len(frames.labels), size)):
+        batch = Batch(*(tensor[start : start + size] for tensor in vars(frames).values()))
+        sender = at % settings.clients if client is None else client
+        parts.append(inference.received(batch, sender, f"statistics/{at}"))
+    values, found = torch.cat(parts), Moments()
+    for at, (start, stop) in enumerate(zip(cuts, [*cuts[1:], None], strict=True)):
+        if at:  # a later crossing, as in u-split
+            onward = Transmission(settings, inference.hops[at], client or 0, batch=True)
+            onward = onward._replace(fade_each_frame=True, own_key=f"statistics/hop/{at}")
+            values = placed(send({"x": values.cpu()}, onward)[0]["x"], values.device)
+        values, own = _measured(model[start:stop], values, given)
+        found |= own
+    return found
 
 
 def _has_moved(before: Weights, now: Weights) -> bool:

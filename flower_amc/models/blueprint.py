@@ -105,8 +105,11 @@ class Blueprint:
         except Exception:
             return 0
 
-    def check(self) -> int:
-        """Refuse a model that cannot be built, cut or held in memory. Returns a trainer's bytes."""
+    def check(self, frames_at_once: int = 0) -> int:
+        """Refuse a model that cannot be built, cut or held in memory. Returns a trainer's bytes.
+
+        So many frames are to pass through it without gradients.
+        """
         name, cut = self.settings.model.name, self.settings.model.cut
         remedy = "Lower model.width, batch-size or data.frame-length."
         require_memory(4 * self._weight_bytes(), "This model", remedy)
@@ -136,4 +139,8 @@ class Blueprint:
         needed = 4 * sum(p.nbytes for p in model.parameters())
         needed += sum(kept) * self.settings.batch_size // 2
         require_memory(needed, "Training this model", remedy)
+        widest = max(kept, default=0) // 2  # a layer's inputs, outputs and shortcut live together
+        require_memory(
+            3 * widest * frames_at_once, "Estimating its statistics", "Set recalibrate=false."
+        )
         return needed

@@ -25,7 +25,7 @@ _DISPLACES = {
 
 # What a run filled in, of the keys that begin as on the right, goes when the left one changes.
 _FOLLOWERS = {
-    "method": ("local-steps", "recalibrate", "threads.client", "strategy."),
+    "method": ("local-steps", "threads.client", "strategy."),
     "fedavg-local-steps": ("local-steps",),
     "model.name": ("model.options.",),
     **{f"{hop}.{key}": (f"{hop}.options.",) for hop in HOPS for key in ("kind", "codec")},
@@ -125,6 +125,7 @@ def _make_way(merged: Flat, flat: Flat) -> None:
     if isinstance(filled_in := merged.get("filled-in"), list | tuple):
         changed = [key for key in _FOLLOWERS if key in flat and flat[key] != merged.get(key)]
         stale = tuple(start for key in changed for start in _FOLLOWERS[key])
+        stale += ("recalibrate",) * ("method" in flat)  # so that all of a comparison get one rule
         for key in [key for key in map(str, filled_in) if key.startswith(stale)]:
             merged.pop(key, None)
         merged["filled-in"] = [key for key in filled_in if key in merged and key not in flat]

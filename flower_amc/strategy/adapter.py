@@ -104,6 +104,14 @@ def _construct(flower_class: type, settings: Settings, given: dict[str, Any]) ->
     return strategy
 
 
+def _unwrapped(strategy: Strategy) -> list[Any]:
+    """It, and all that it holds, however deep."""
+    found = [strategy]
+    for each in found:
+        found += [v for v in vars(each).values() if isinstance(v, Strategy) and v not in found]
+    return found
+
+
 class _PresentClients(ChannelGrid):
     """The grid that the strategy samples from: this round's clients, in a fixed order."""
 
@@ -160,14 +168,19 @@ class Adapter(Method):
 
     @classmethod
     def is_private(cls, settings: Settings) -> bool:
-        chain: list[Any] = [cls.read_options(settings)]
-        while isinstance(inner := getattr(chain[-1], "strategy", None), Strategy):
-            chain.append(inner)
-        private = any(isinstance(each, _MECHANISMS) for each in chain)
-        if private and hasattr(chain[-1], "train_loss_key"):
-            name = type(chain[-1]).__name__
-            raise InputError(f"{name} needs clients' losses, which would go round the mechanism.")
-        return private
+        held = _unwrapped(cls.read_options(settings))
+        inner = [each.strategy for each in held if isinstance(each, _MECHANISMS)]
+        for base in (base for each in inner for base in type(each).__mro__):
+            if (
+                base.__module__.startswith("flwr.")
+                and base not in (flower.FedAvg, Strategy)
+                and "aggregate_train" in vars(base)
+            ):
+                raise InputError(
+                    f"{base.__name__} would go round the privacy mechanism, whose noise covers "
+                    "FedAvg's plain mean alone."
+                )
+        return bool(inner)
 
     @classmethod
     def own_local_steps(cls, settings: Settings) -> int:
@@ -204,6 +217,9 @@ class Adapter(Method):
             statistics.add(Received(self.statistics if self.private else own), reply["frames"])
             losses += reply["losses"]
             replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
+        for each in _unwrapped(self.flower):
+            if isinstance(each, _MECHANISMS) and replies:  # a mean of fewer needs more noise
+                each.num_sampled_clients = len(replies)
         aggregated, _ = self.flower.aggregate_train(round.number, replies)
         all_came = len(round.clients) == self.settings.participants and len(replies) == len(
             messages

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from flower_amc.channel.arrays import entries_of, unchecked
+from flower_amc.channel.booking import Arrival
 from flower_amc.channel.grid import HEARD, ChannelGrid
 from flower_amc.channel.marks import OWN
 from flower_amc.clock import Departure
@@ -51,6 +52,7 @@ class Federation:
     blueprint: Blueprint
     rounds: float  # under a budget of time, as many as the rounds so far suggest
     mean_frames: float  # training frames a client
+    takes_turns: bool = False  # a round has one trainer
     trained: set[int] = field(default_factory=set)
     stateful: set[int] = field(default_factory=set)  # those with something in their Context
     latest: Replies | None = None
@@ -58,7 +60,9 @@ class Federation:
     # Sent without waiting. They go to the engine together, so that it can work in parallel.
     unsent: deque[Request] = field(default_factory=deque)
     unsent_in: tuple[int, int] = 0, 0  # the round's number and steps
-    in_flight: list[tuple[float, int, Reply]] = field(default_factory=list)  # a heap, by arrival
+    in_flight: list[tuple[float, int, Reply, Any]] = field(
+        default_factory=list
+    )  # a heap by arrival
     flights: int = 0  # so far: of two that arrive at once, the first sent comes first
 
     def __post_init__(self) -> None:
@@ -69,21 +73,30 @@ class Federation:
         latest, self.latest = self.latest, None
         if latest:
             latest.complete()
-        for at_s, reply in self.exchange(self.unsent, *self.unsent_in) if self.unsent else ():
-            heapq.heappush(
-                self.in_flight, (at_s, self.flights, {"round": self.unsent_in[0]} | reply)
-            )
+        for arrival, reply in self.exchange(self.unsent, *self.unsent_in) if self.unsent else ():
+            reply = {"round": self.unsent_in[0]} | reply
+            heapq.heappush(self.in_flight, (arrival.at_s, self.flights, reply, arrival.owed))
             self.flights += 1
+
+    def next_arrival(self) -> Reply | None:
+        """None if nothing is in flight, or the deadline comes first."""
+        self.complete_call()
+        if not self.in_flight or not self.grid.clock.wait_until(self.in_flight[0][0]):
+            return None
+        _, _, reply, owed = heapq.heappop(self.in_flight)
+        self.grid.books.settle(owed)
+        self.trained.add(reply["client"])
+        return reply
 
     def busy(self) -> set[int]:
         """Those whose reply has not been taken yet."""
-        flying = {reply["client"] for _, _, reply in self.in_flight}
+        flying = {reply["client"] for _, _, reply, _ in self.in_flight}
         return flying | {request.client for request in self.unsent}
 
     def exchange(
         self, requests: deque[Request], number: int, steps: int
-    ) -> Iterator[tuple[float, Reply]]:
-        """Each reply with its time of arrival. A request is dropped once it is sent."""
+    ) -> Iterator[tuple[Arrival, Reply]]:
+        """A request is dropped once it is sent."""
         call: dict[str, Any] = {
             "round": number,
             "rounds": self.rounds,
@@ -105,20 +118,21 @@ class Federation:
         self.awaited = asked[0] if asked else None  # some grids wait at once
         stream = self.grid.arrivals(messages())
         for self.awaited in asked:
-            (message, client, sent, at_s), self.awaited = next(stream), None
+            arrival, self.awaited = next(stream), None
+            message, sent, client, at_s, owed = arrival
             about = entries_of(message.content[CALL])
             (self.stateful.add if about["stateful"] else self.stateful.discard)(client)
-            if sent.departure and at_s < math.inf:
+            if sent.departure and at_s < math.inf and not owed:
                 self.trained.add(client)
             heard: Any = message.content.get(HEARD, {})
             known = {key: about[key] for key in ("client", "frames", "relative_size")}
-            yield at_s, {**known, **heard, **unpack(message.content)}
+            yield arrival, {**known, **heard, **unpack(message.content)}
 
     def state(self) -> dict[str, Any]:
         """Between rounds, and but for what the clients hold."""
         calls = {"in_flight": self.in_flight, "flights": self.flights}
-        return {"trained": self.trained, "calls": calls, "served": self.selector.served}
+        return {"trained": self.trained, "calls": calls, "selector": self.selector.state}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state.get("calls", {}), trained=state["trained"])
-        self.selector.served = state.get("served", self.selector.served)
+        self.selector.state |= state.get("selector", {})

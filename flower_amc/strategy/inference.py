@@ -62,7 +62,6 @@ class Inference:
 
     batch: Batch
     stops_at_server = False
-    receiver: slice  # the stages that take in what `received` gave
     _plays: bool | None = None  # the method's own round; the first batch decides
 
     def __init__(self, trained: Trained, model: nn.Sequential, blueprint: Blueprint) -> None:
@@ -72,6 +71,7 @@ class Inference:
         self.blueprint = replace(blueprint, settings=blueprint.settings.model_copy(update=hops))
         self.trained, self.model = trained, copy.deepcopy(model)
         self.hops = [crossing.partition(":")[0] for crossing in trained.crossings]
+        self.cuts = [int(crossing.partition(":")[2]) for crossing in trained.crossings]
         self._learners: dict[tuple, Learner] = {}
         self.method = trained.method.__new__(trained.method)
         vars(self.method)["learner"] = lambda stages=slice(None): self.learner(stages, True)
@@ -159,7 +159,7 @@ class Inference:
 
     def _plainly(self, round: OneBatchRound) -> Tensor:
         """Through the model's stages, and over each hop that the method names."""
-        cuts = [int(crossing.partition(":")[2]) for crossing in self.trained.crossings]
+        cuts = self.cuts
         passage = UnbookedPassage(
             self.blueprint.settings, round.clients[0], RecordDict(), round.stamp
         )
@@ -167,7 +167,6 @@ class Inference:
         for hop, start, stop in zip(self.hops, cuts, [*cuts[1:], None], strict=True):
             values = placed(unpack(passage.carried(pack({"x": values}), hop))["x"], values.device)
             if self.stops_at_server:
-                self.receiver = slice(start, stop)
                 break
             values = self.model[start:stop](values)
         return values

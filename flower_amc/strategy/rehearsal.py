@@ -45,7 +45,6 @@ class FixedLearner(Learner):
     def forward(self, inputs: Tensor) -> Tensor:
         test, inputs = self.inference, placed(inputs, self.device)
         if self.on_server and test.stops_at_server:
-            test.receiver = slice(self.stages.start, self.stages.stop)
             raise Reached(inputs)
         batch = test.batch
         known = self.stages == range(test.trained.cut) and torch.equal(inputs, batch.inputs)
@@ -138,8 +137,8 @@ class OneBatchRound(Round):
     def next_client(self, after: int) -> int:
         return self.clients[0]
 
-    def ask_each(
-        self, requests: Iterable[tuple[int, Mapping[str, Any]]], handler: str
+    def _call(
+        self, requests: Iterable[tuple[int, Mapping[str, Any]]], handler: str, waiting: object
     ) -> Iterator[Reply]:
         return iter([self._reply(index, handler, payload) for index, payload in requests])
 

@@ -1,7 +1,6 @@
 """A round as a strategy sees it: who takes part, the time and the channel, and how to ask."""
 
 import copy
-import heapq
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from flwr.app import RecordDict
 
+from flower_amc.clock import Waiting
 from flower_amc.link import Transmission
 from flower_amc.randomness import uniform
 from flower_amc.strategy.federation import Federation, Replies, Reply, Request
@@ -33,6 +33,7 @@ class Round:
         self.federation, self.scoring = federation, scoring
         self._settings = federation.blueprint.settings
         self._asked: Counter[int] = Counter()
+        self._late: set[int] = set()
 
     def progress(self, step: int = 0) -> float:
         return progress_at(self.number, self.federation.rounds, step, self.steps)
@@ -45,12 +46,13 @@ class Round:
     def gain(self, client: int, hop: str = "uplink") -> float:
         """What a message sent to it now, or the reply, will meet: its SNR over the hop's own."""
         client = self._index(client)
-        return self._next(hop, self._asked[client]).gains(range(client, client + 1)).item()
+        at_s = self.federation.grid.clock.next_start_s(client)
+        return self._next(hop, self._asked[client], at_s).gains(range(client, client + 1)).item()
 
-    def _next(self, hop: str, earlier: int) -> Transmission:
+    def _next(self, hop: str, earlier: int, at_s: float) -> Transmission:
         if hop not in self._settings.hops:
             raise ValueError(f"hop must be one of {', '.join(self._settings.hops)}, not {hop!r}")
-        return Transmission(self._settings, hop, 0, f"{self.number}.{earlier + 1}", at_s=self.now)
+        return Transmission(self._settings, hop, 0, f"{self.number}.{earlier + 1}", at_s=at_s)
 
     def _index(self, client: int) -> int:
         if not 0 <= client < self._settings.clients:
@@ -70,7 +72,7 @@ class Round:
 
     def _choose(self, count: int, can: Callable[[int], bool], candidates: int) -> list[int]:
         def gains() -> np.ndarray:
-            return self._next("uplink", 0).gains(range(self._settings.clients))
+            return self._next("uplink", 0, self.now).gains(range(self._settings.clients))
 
         selector = self.federation.selector
         selector = copy.deepcopy(selector) if self.scoring else selector
@@ -94,8 +96,10 @@ class Round:
 
     def ask(self, client: int, handler: str, /, **payload: Any) -> Reply:
         """Call a handler of one client, over the link."""
-        for reply in list(self.ask_each([(client, payload)], handler)):
-            return reply
+        if client not in self._late:
+            for reply in list(self._call([(client, payload)], handler, Waiting.ALONE)):
+                return reply
+        self._late.add(client)
         raise Late(f"client {client} missed the deadline")
 
     def ask_all(self, handler: str, /, **payload: Any) -> Iterator[Reply]:
@@ -113,6 +117,11 @@ class Round:
         Payloads are taken as they are now, and all are delivered, whether or not replies are read.
         A reply that misses the deadline is left out.
         """
+        return self._call(requests, handler, Waiting.TOGETHER)
+
+    def _call(
+        self, requests: Iterable[tuple[int, Mapping[str, Any]]], handler: str, waiting: Waiting
+    ) -> Iterator[Reply]:
         contents: list[tuple[int, RecordDict]] = []
         for client, payload in requests:
             contents.append(
@@ -120,11 +129,12 @@ class Round:
             )
         federation = self.federation
         federation.complete_call()
-        # Those of a round who are asked in turn still work side by side.
-        senders = len(vars(self).get("clients") or [0]) if len(contents) == 1 else len(contents)
-        timed = deque(self._requests(contents, handler, senders, awaited=True))
+        senders = len(contents)
+        if waiting is Waiting.ALONE and not federation.takes_turns:  # they work side by side
+            senders = len(vars(self).get("clients", ())) or self._settings.participants
+        timed = deque(self._requests(contents, handler, senders, waiting))
         arrivals = federation.exchange(timed, self.number, self.steps)
-        federation.latest = Replies(reply for at_s, reply in arrivals if at_s < math.inf)
+        federation.latest = Replies(reply for each, reply in arrivals if each.at_s < math.inf)
         return federation.latest
 
     def send(self, client: int, handler: str, /, **payload: Any) -> None:
@@ -133,25 +143,21 @@ class Round:
         contents = [(self._index(client), pack(payload, unsent[-1].content if unsent else {}))]
         if federation.latest:
             federation.complete_call()
-        unsent += self._requests(contents, handler, self._settings.participants, awaited=False)
+        senders = max(self._settings.participants, len(federation.in_flight) + len(unsent) + 1)
+        unsent += self._requests(contents, handler, senders, Waiting.NOT)
         federation.unsent_in = self.number, self.steps
 
     def arrivals(self) -> Iterator[Reply]:
         """The replies to `send`, by the clock, until none is in flight or the deadline comes."""
-        federation, flying = self.federation, self.federation.in_flight
-        while True:
-            federation.complete_call()
-            if not flying or not federation.grid.clock.wait_until(flying[0][0]):
-                return
-            yield heapq.heappop(flying)[-1]
+        return iter(self.federation.next_arrival, None)
 
     def _requests(
-        self, contents: list[tuple[int, RecordDict]], handler: str, senders: int, awaited: bool
+        self, contents: list[tuple[int, RecordDict]], handler: str, senders: int, waiting: Waiting
     ) -> list[Request]:
         clients, clock = [client for client, _ in contents], self.federation.grid.clock
         self._asked.update(clients)
         timed = (
-            [None] * len(clients) if self.scoring else clock.departures(clients, senders, awaited)
+            [None] * len(clients) if self.scoring else clock.departures(clients, senders, waiting)
         )
         return [
             Request(client, handler, content, departure)

@@ -16,6 +16,7 @@ from flower_amc.errors import InputError
 from flower_amc.link import Transmission, Usage, send
 from flower_amc.link.placement import weakest_client
 from flower_amc.machine import require_memory
+from flower_amc.metrics.statistics import sample_size
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seeded_globals
 from flower_amc.settings import Settings
@@ -106,7 +107,7 @@ def prepare(
         shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
         blueprint = Blueprint(settings, dataset.classes, dataset.frame_length)
         frames = len(dataset.train)
-    trainer_bytes = blueprint.check()
+    trainer_bytes = blueprint.check(sample_size(blueprint) if settings.recalibrate else 0)
     try:
         with seeded_globals(settings.seed, "server", 0):
             method = find_method(settings.method)(blueprint)
@@ -117,6 +118,8 @@ def prepare(
     # A residual is at most a model or a batch of activations, and a checkpoint copies it twice.
     senders = min(settings.clients, method.schedule(settings)[0] * settings.participants)
     held += senders * trainer_bytes // 4 * sum(h.error_feedback for h in settings.hops.values())
+    if settings.deadline_s and method.parallel:  # a call's replies are held to be put in order
+        held += settings.participants * Learner(blueprint).nbytes
     require_memory(
         trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
     )

@@ -54,7 +54,12 @@ class Loop:
         clients = {node: index for index, node in enumerate(roll.nodes)}
         self.grid = ChannelGrid(grid, self.settings, clients, len(job.blueprint.classes))
         self.federation = Federation(
-            self.grid, roll.nodes, job.blueprint, self.rounds, job.mean_frames
+            self.grid,
+            roll.nodes,
+            job.blueprint,
+            self.rounds,
+            job.mean_frames,
+            self.method.takes_turns,
         )
         self.scorer, self.at = Scorer(job), Position()
 
@@ -65,7 +70,7 @@ class Loop:
             self._checkpoint(None)
         saved_at = time.monotonic()
         # Whoever knows the seed could take a mechanism's noise off again.
-        is_secret = self.job.private and not self.job.dataset
+        self.grid.books.is_secret = is_secret = self.job.private and not self.job.dataset
         seed = secrets.randbits(128) if is_secret else self.settings.seed
         while at.round < self.rounds and at.share_done < 1 and not at.diverged:
             with seeded_globals(seed, "server", at.round + 1):
@@ -107,15 +112,17 @@ class Loop:
         at.round += 1
         steps = self.last_steps if at.round == self.rounds else self.settings.local_steps or 1
         self.grid.begin_round(at.round)
-        clock, began_s = self.grid.clock, self.grid.clock.now
+        clock, federation = self.grid.clock, self.federation
+        before = clock.now, federation.flights - len(federation.in_flight)
         with clock.server_work if self.settings.server.gflops else nullcontext():
             try:
                 losses = self.method.play_round(Round(self.federation, at.round, steps))
             except Late:
                 losses = []
+                at.rounds_unchanged -= 1  # the server may have stepped before
             self.federation.complete_call()
         clock.end_round()
-        is_timeless = clock.now == began_s and not self.federation.in_flight
+        is_timeless = before == (clock.now, federation.flights - len(federation.in_flight))
         at.rounds_timeless = at.rounds_timeless + 1 if is_timeless else 0
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")

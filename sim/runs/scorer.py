@@ -18,7 +18,6 @@ from flower_amc.metrics.statistics import (
     moments,
     norms_of,
     settled,
-    statistics_of,
 )
 from flower_amc.strategy import Learner, Round, Weights, scoring
 from flower_amc.strategy.inference import Trained
@@ -54,16 +53,12 @@ class Scorer:
         round.federation.complete_call()
         return total
 
-    def _load(self, weights: Weights, trained: Trained, ask: Callable[[Weights], list]) -> None:
+    def _load(self, weights: Weights, ask: Callable[[Weights], list]) -> None:
         """With the statistics that the holders of frames measure when asked."""
-        module: Any = self.model.module
         self.model.load(weights)
-        if self.job.settings.recalibrate and norms_of(module):
-            # Those past a second crossing stay as they were trained, over the link too.
-            as_trained = statistics_of(module[trained.cut :]) if trained.crossings else {}
-            at_client, over_link = by_way(settled(ask))
+        if self.job.settings.recalibrate and norms_of(self.model.module):
+            at_client, self.link_statistics = by_way(settled(ask))
             self.model.load(self.model.weights() | at_client)
-            self.link_statistics = as_trained | over_link
 
     def _here(self, round: Round, part: str, trained: Trained) -> list[Tally]:
         job, method, dataset = self.job, self.job.method, self.job.dataset
@@ -74,7 +69,7 @@ class Scorer:
             module, owner = self.model.module, client if method.personal else None
             rows = np.arange(len(dataset.train)) if owner is None else job.shares[owner]
             measure = partial(moments, module, dataset.train, rows, job.blueprint, trained, owner)
-            self._load(method.whole_model(round, client), trained, lambda s: [(measure(s), 1)])
+            self._load(method.whole_model(round, client), lambda s: [(measure(s), 1)])
             if part == "test" and method.personal:
                 self._keep(client)
             return module, self.link_statistics
@@ -105,7 +100,7 @@ class Scorer:
 
         tallies = []
         for group in [[client] for client in everyone[::-1]] if method.personal else [everyone]:
-            self._load(method.whole_model(round, group[0]), trained, partial(measure, group))
+            self._load(method.whole_model(round, group[0]), partial(measure, group))
             replies = ask(group, "score_held_out", statistics=self.link_statistics, part=part)
             tallies += [Tally.model_validate_json(reply["tally"]) for reply in replies]
         return tallies

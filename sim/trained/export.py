@@ -26,7 +26,7 @@ def export(run: Run, folder: Path, segments: bool) -> list[Path]:
         parameter.data = parameter.data.contiguous()
     parts: dict[str, tuple[torch.nn.Module, str, str]] = {"model": (model, "frames", "logits")}
     if segments:
-        if run.result["crossings"] == [f"uplink:{cut}"]:
+        if run.result["crossings"][:1] == [f"uplink:{cut}"]:
             model.load_state_dict(link_statistics(run), strict=False)
         parts = {
             "lower": (model[:cut], "frames", "smashed"),

@@ -21,13 +21,13 @@ from flower_amc.metrics.privacy import (
     minimise,
     rebuilt,
 )
-from flower_amc.metrics.scoring import tally
+from flower_amc.metrics.scoring import tally_models
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.inference import Inference, Trained
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import changed, load_method, load_model, unseen_data
+from sim.trained.model import changed, load_method, load_model, personal_models, unseen_data
 
 ATTACK_STEPS = 300
 _MOST_KNOWN_FRAMES = 1500
@@ -133,7 +133,11 @@ def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
             raise InputError("Measuring privacy needs at least four test frames of one class.")
         with seeded_globals(settings.seed, "attack"):
             leak = _attack(model, blueprint, method, known, target)
-        accuracy = tally(model, dataset.test, blueprint, method).accuracy_over_link
+        owners, model_of = personal_models(run, model)  # client 0's comes last, and is attacked
+        scored = owners if run.result["personal"] else None
+        accuracy = tally_models(
+            model_of, scored, dataset.test, blueprint, method
+        ).accuracy_over_link
         leaks.append(
             Leak(
                 {**keys, "cut": method.cut, "accuracy_over_link": accuracy, **leak.row},

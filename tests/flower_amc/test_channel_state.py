@@ -138,7 +138,9 @@ def test_a_cell_is_a_disc_with_log_normal_shadowing_and_a_link_budget():
 def test_a_slow_fade_is_waited_out_as_long_as_theory_says():
     """The mean wait is at least half the mean fade's length, times the chance of being in one."""
     keys = {"kind": "digital", "fading": "rayleigh", "coherence-s": 1, "snr-db": 30}
-    waits = [send(ONES, uplink(keys, client))[1].usage.seconds for client in range(300)]
+    events = [send(ONES, uplink(keys, client))[1] for client in range(300)]
+    waits = [event.idle_s for event in events]
+    assert sum(event.usage.seconds for event in events) < 0.01 * sum(waits)
     out, fade_s = 1 - 1 / math.e, (math.e - 1) / (0.423 * math.sqrt(2 * math.pi))
     assert np.mean(np.array(waits) > 0.1) == pytest.approx(out, abs=0.07)
     assert out * fade_s / 2 < np.mean(waits) < 1.2 * out * fade_s

@@ -209,7 +209,8 @@ def test_a_sum_in_the_air_has_one_noise_draw_one_airtime_and_everyones_energy():
     link = open_link(Hop(power="paper", snr_db=-10))
     air = AirSum(link)
     assert all(air.add({"x": TENSOR}, link, generator(client)) for client in range(5))
-    total, (*_, usage) = air.receive(over())
+    total, event = air.receive(over())
+    usage = event.usage
     assert np.var(total["x"].numpy() - 5 * X) == pytest.approx(0.1, rel=0.02)
     assert (usage.values, usage.seconds) == (200_000, 0.01)
     assert usage.joules == pytest.approx(5 * 0.1 * 0.01 * 13, rel=0.02)

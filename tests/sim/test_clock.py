@@ -43,7 +43,7 @@ def timed(train, tmp_path):
     keys = {"model.name": f"{tmp_path}/m.py:m", "data.classes": "BPSK,QPSK,8PSK,16QAM"}
     keys |= {"link.kind": "digital", "link.snr-db": 0, "link.bandwidth-hz": RATE}
     keys |= {"devices.gflops": 1e-3, "clients": CLIENTS, "rounds": 2}
-    return lambda method, more={}, **rest: train(method, keys | more, **rest)  # noqa: B006
+    return lambda method, more={}, **rest: train(method, keys | more, **rest)
 
 
 def plugin(tmp_path, source):
@@ -128,9 +128,7 @@ def test_a_replayed_forward_pass_costs_nothing(timed, monkeypatch):
 def test_a_late_clients_traffic_is_booked_and_its_reply_unused(timed, weights, method, monkeypatch):
     keys = {"devices.gflops": [1, 1e-6, 1], "link.kind": "ideal"}
     late = timed(method, keys | {"deadline-s": 5})
-    assert (late.result["clock_s"], late.result["late_replies"]) == pytest.approx(
-        (10, 2), abs=0.003
-    )
+    assert (late.result["clock_s"], late.result["late_replies"]) == (10, 2)
     assert "2 replies missed the deadline" in " ".join(
         remarks_on(summary.groups_of(open_study(late.path)))
     )
@@ -147,6 +145,24 @@ def test_a_late_clients_traffic_is_booked_and_its_reply_unused(timed, weights, m
 def test_the_other_methods_go_on_past_a_late_client(timed, method, steps):
     keys = {"devices.gflops": [1, 1e-6, 1], "deadline-s": 0.2, "rounds": 4}
     assert timed(method, keys).result["steps"] == steps
+
+
+@pytest.mark.parametrize("speeds", [[1e-3, 2e-3], [2e-3, 1e-3]])
+def test_the_client_that_is_ready_first_meets_the_deadline_whatever_its_number(timed, speeds):
+    deadline = {"deadline-s": 2.1 * (LOWER + UPPER) + STEP, "link.bandwidth-hz": RATE}
+    run = timed("fedavg", deadline | {"clients": 2, "devices.gflops": [4 * s for s in speeds]})
+    assert run.result["late_replies"] == 2
+
+
+def test_a_deadline_binds_a_sum_in_the_air_and_gives_local_training_no_free_time(timed):
+    just = LOWER + UPPER + 2 * STEP + 1300 / RATE
+    steps = [
+        timed("aircomp", {"uplink.kind": "analog", "deadline-s": just + more}).result["steps"]
+        for more in (-1e-6, 1e-6)
+    ]
+    assert steps == [0, 12]
+    alone = timed("local", {"deadline-s": 1e-6}).result
+    assert (alone["steps"], alone["clock_s"]) == pytest.approx((12, 4 * STEP))
 
 
 def test_a_budget_takes_the_place_of_batches(tiny_file, tmp_path):
@@ -219,6 +235,17 @@ def test_a_learner_spends_what_torchs_counter_counts(name, monkeypatch):
     assert work.flops == counter.get_total_flops()
 
 
+def test_a_pass_in_inference_mode_is_counted_and_one_under_vmap_runs():
+    blueprint = Blueprint(load_settings("quick", {"model.name": "cnn1d"}), ("a", "b"), 32)
+    module, inputs = Learner(blueprint).module.eval(), torch.randn(2, 2, 32)
+    with Work() as first, torch.inference_mode():
+        module(inputs)
+    with Work() as second:
+        module(inputs).sum().backward()
+        torch.func.vmap(torch.func.grad(lambda x: module(x[None]).sum()))(inputs)
+    assert 2.5 * first.flops < second.flops < 3 * first.flops
+
+
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 6)), min_size=1, max_size=12))
 def test_a_medium_serves_one_at_a_time_and_ends_when_a_queue_would(requests):
     medium, ticks = Medium(), []
@@ -269,7 +296,8 @@ class M(FedBuff):
         for client in round.clients:
             round.send(client, "train", weights=self.weights)
         for reply in islice(round.arrivals(), 1):
-            print((reply["client"], reply["round"], round.now), file=open({str(log)!r}, "a"), flush=True)
+            with open({str(log)!r}, "a") as log:
+                print((reply["client"], reply["round"], round.now), file=log)
         return reply["losses"]
 """
     keys = {"clients": 2, "devices.gflops": [1e-3 / 2.5, 1e-3], "link.bandwidth-hz": 1e12}
@@ -278,6 +306,14 @@ class M(FedBuff):
         (c, r, round(now / (2 * STEP), 3)) for c, r, now in map(eval, log.read_text().splitlines())
     ]
     assert seen == [(1, 1, 1), (1, 2, 2), (0, 1, 2.5), (1, 3, 3)]
+
+
+def test_work_still_in_flight_is_not_booked_and_a_round_robin_reaches_everyone(timed):
+    run = timed("fedbuff", {"devices.gflops": [1e-3, 1e-3, 1e-9], "strategy.buffer": 2})
+    assert run.result["computing"]["joules"] == pytest.approx(4 * 2 * STEP)
+    assert run.result["link"]["uplink"]["seconds"] == pytest.approx(4 * (LOWER + UPPER))
+    ring = {"clients": 8, "clients-per-round": 4, "selection": "round-robin", "rounds": 4}
+    assert timed("fedbuff", ring).result["clients_trained"] == 8
 
 
 def test_fedbuff_discounts_a_stale_update_as_its_paper_does(timed, weights):

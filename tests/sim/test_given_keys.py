@@ -50,6 +50,7 @@ def test_what_a_stored_run_worked_out_follows_a_change_and_what_it_was_given_sta
 def test_so_does_what_a_run_of_format_1_worked_out(root, planned):
     (fedavg,) = sim.sweep(root / "tests/format-1/finished/settings.toml", method="fedavg")
     assert (fedavg.local_steps, fedavg.recalibrate) == (25, True)
+    assert sim.sweep(root / "tests/format-1/finished/settings.toml", method="split")[0].recalibrate
 
 
 def test_frames_per_class_sizes_the_training_frames_of_lean(planned):

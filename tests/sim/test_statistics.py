@@ -107,15 +107,31 @@ def test_evaluate_has_each_personal_models_statistics(train, cli):
     assert row.items() >= {k: run.result[k] for k in ("accuracy", "accuracy_over_link")}.items()
 
 
-def test_a_frozen_layer_keeps_its_statistics(train, weights, tmp_path):
+def test_a_frozen_layer_keeps_its_statistics_and_the_last_stage_of_u_split_gets_them(
+    train, weights, tmp_path
+):
     (tmp_path / "m.py").write_text(
         "from torch import nn\n"
-        "class Frozen(nn.BatchNorm2d):\n"
-        "    def train(self, mode=True): return super().train(False)\n"
-        "def m(classes): return [Frozen(1).eval(), nn.Flatten(), nn.Linear(4096, classes)]\n"
+        "def m(classes): return [nn.BatchNorm2d(1).eval(), nn.Flatten(), nn.Linear(4096, 9),\n"
+        "    nn.Sequential(nn.BatchNorm1d(9), nn.Linear(9, classes))]\n"
     )
-    run = train("central", SMALL | {"model.name": f"{tmp_path}/m.py:m"})
-    assert weights(run)["0.running_mean"] == 0
+    run = train("u-split", SMALL | {"model.name": f"{tmp_path}/m.py:m", "eval-every": 1})
+    own, sent = weights(run), load_file(run.path / "link-statistics.safetensors")
+    assert own["0.running_mean"] == 0
+    torch.testing.assert_close(sent["3.0.running_var"], own["3.0.running_var"])
+
+
+def test_the_statistics_over_the_link_are_of_all_clients_links(train):
+    keys = {"uplink.kind": "analog", "uplink.power": "equal", "clients": 6, "batch-size": 128}
+    keys |= SMALL | {"data.frames-per-class": 200, "rounds": 1, "lr": 1e-9}
+    near_first, far_first = (
+        load_file(
+            train("central", keys | {"uplink.client-distances-m": each}).path
+            / "link-statistics.safetensors"
+        )["0.0.1.running_var"]
+        for each in ([100] * 3 + [900] * 3, [900] * 3 + [100] * 3)
+    )
+    torch.testing.assert_close(near_first, far_first, rtol=0.1, atol=0)
 
 
 def test_under_privacy_the_frames_move_a_folder_by_no_more_than_the_clipping_norm(
@@ -135,11 +151,37 @@ def test_under_privacy_the_frames_move_a_folder_by_no_more_than_the_clipping_nor
 
 
 @pytest.mark.parametrize(
-    "keys", [{"recalibrate": True}, {"strategy.strategy": "flwr.serverapp.strategy:QFedAvg"}]
+    "keys", [{"recalibrate": True}, {"strategy.strategy": "flwr.serverapp.strategy:FedAdam"}]
 )
 def test_what_would_go_round_the_mechanism_is_refused(train, keys):
     with pytest.raises(InputError, match=r"round the .*mechanism"):
         train(changes=PRIVATE | keys)
+
+
+def test_the_noise_is_sized_for_the_replies_that_came(train, weights):
+    keys = PRIVATE | {"clients": 4, "devices.gflops": [1, 1e-9, 1e-9, 1e-9], "deadline-s": 1}
+    quiet, noisy = (
+        weights(train(changes=keys | {"strategy.noise-multiplier": n}, rounds=1)) for n in (0, 1)
+    )
+    assert (noisy["1.0.weight"] - quiet["1.0.weight"]).std() == pytest.approx(0.01, rel=0.15)
+
+
+def test_on_nodes_the_ledger_does_not_tell_the_size_of_an_upload(on_nodes, cli):
+    run = on_nodes(PRIVATE | {"uplink.kind": "analog"})
+    uplink = run.result["link"]["uplink"]
+    assert {uplink[key] for key in ("joules", "snr_db", "median_snr_db")} == {None}
+    assert (run.result["energy_j"], cli("report", run.path).exit_code) == (None, 0)
+
+
+def test_a_mechanism_is_found_wherever_a_strategy_holds_it(train, tmp_path):
+    (tmp_path / "m.py").write_text(
+        "from flwr.serverapp.strategy import *\n"
+        "class M(FedAvg):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.dp = DifferentialPrivacyServerSideFixedClipping(FedAvg(), 1, 1, 2)\n"
+    )
+    assert not load_file(train(f"{tmp_path}/m.py:M").path / "samples.safetensors")
 
 
 @pytest.mark.parametrize("noise", [0, 1])

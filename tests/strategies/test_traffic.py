@@ -40,7 +40,7 @@ def test_each_method_sends_what_it_should_at_the_snr_that_is_set(train, weights,
         "splitfed-v2": [3 * (SMASHED + lower), 3 * SMASHED + lower, 0],
         "fedavg": [3 * model, model, 0],
         "fedprox": [3 * model, model, 0],
-        "fedbuff": [2.5 * model, model, 0],  # three start, and then the two who were heard
+        "fedbuff": [2 * model, model, 0],  # two of the three are heard
         "aircomp": [model, model, 0],
         "central": [42 * IMAGE / 2, 0, 0],
         "local": [0, 0, 0],

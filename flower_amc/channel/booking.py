@@ -1,0 +1,102 @@
+"""From a reply to the ledger and the clock."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from flwr.app import Message
+
+from flower_amc.channel.arrays import tensors_of
+from flower_amc.channel.broadcasts import Broadcast
+from flower_amc.channel.marks import Mark, marked
+from flower_amc.channel.mod import take_events
+from flower_amc.clock import Clock, Departure, Leg, Waiting
+from flower_amc.link import Event, Ledger, Link, Usage
+from flower_amc.link.coding import real_floats
+from flower_amc.link.kinds import DIGITAL_KINDS
+from flower_amc.settings import Hop
+
+Costs = tuple[int, float, list[Event]]  # a client, its operations and its transmissions
+
+
+class Sent(NamedTuple):
+    time: str
+    broadcasts: dict[str, Broadcast]  # by the name of their record
+    departure: Departure | None  # None outside the experiment
+
+
+class Arrival(NamedTuple):
+    reply: Message
+    sent: Sent
+    client: int
+    at_s: float  # infinite if it missed the deadline
+    owed: Costs | None  # of a reply that nobody waits for: to settle when it is taken
+
+
+def _veiled(usage: Usage, hop: Hop) -> Usage:
+    """Values that go as they are show their size in both."""
+    if hop.power == "equal" or hop.kind in DIGITAL_KINDS:
+        return usage
+    return usage._replace(joules=math.nan, signal=0.0, levels=None)
+
+
+class Books:
+    def __init__(self, clock: Clock) -> None:
+        self.ledger, self.clock = Ledger(), clock
+        self.is_secret = False  # what an analog upload's energy and SNR tell of its values
+
+    def settle(self, costs: Costs) -> None:
+        client, flops, events = costs
+        self.clock.charge(flops, client)
+        for hop, _, time, name, usage, _ in events:  # a checkpoint gives plain tuples
+            self.ledger.book(Event(hop, client, time, name, Usage(*usage)))
+
+    def entered(self, replies: Iterable[tuple[Message, Sent]]) -> Iterator[Arrival]:
+        """In the order given. Where their times decide anything, those first ready send first.
+
+        Otherwise they stream, since the last ends at the same time in any order.
+        """
+        held: list[tuple[Arrival, list[Leg]]] = []
+        for reply, sent in replies:
+            ready, legs = self._ready(reply, sent)
+            if sent.departure and (ready.owed or self.clock.settings.deadline_s):
+                held.append((ready, legs))
+            else:
+                yield self._arrived(ready, legs)
+        order = sorted(range(len(held)), key=lambda at: held[at][0].at_s)
+        arrivals = {at: self._arrived(*held[at]) for at in order}
+        yield from (arrivals[at] for at in range(len(held)))
+
+    def _ready(self, reply: Message, sent: Sent) -> tuple[Arrival, list[Leg]]:
+        (client, flops, events), legs = take_events(reply.content), []
+        later: list[Event] = []
+        defers = sent.departure is not None and sent.departure.waiting is Waiting.NOT
+        for event in events:
+            if self.is_secret and event.hop == "uplink" and event.usage.signal:
+                event = event._replace(usage=_veiled(event.usage, self.clock.settings.uplink))
+            leg = Leg(event.hop, event.usage.seconds, event.idle_s)
+            if shared := event.hop == "downlink" and sent.broadcasts.get(event.name):
+                event = shared.share_of(event)
+                leg = leg._replace(broadcast=shared.key, added_s=event.usage.seconds)
+            (later.append if defers and event.hop != "downlink" else self.ledger.book)(event)
+            legs.append(leg)
+        if not sent.departure:
+            return Arrival(reply, sent, client, 0.0, None), legs
+        if not defers:
+            self.clock.charge(flops, client)
+        ready_s = self.clock.work(sent.departure.start_s or 0.0, client, legs, flops)
+        return Arrival(
+            reply, sent, client, ready_s, (client, flops, later) if defers else None
+        ), legs
+
+    def _arrived(self, ready: Arrival, legs: list[Leg]) -> Arrival:
+        reply, (_, _, departure), client, ready_s, _ = ready
+        if not departure:
+            return ready
+        joint_s, hop = 0.0, self.clock.settings.uplink
+        for name in marked(reply.content, Mark.AIR_SUM):
+            values = sum(t.numel() for t in real_floats(tensors_of(reply.content[name])).values())
+            joint_s += (
+                Link(hop).analog_usage(values * (1 if hop.kind == "ideal" else hop.spread)).seconds
+            )
+        return ready._replace(at_s=self.clock.reply(departure, client, legs, ready_s, joint_s))
