@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
@@ -13,7 +12,8 @@ from flower_amc.caches import drop_caches, resident
 from flower_amc.channel import channel_mod
 from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.mod import parse_settings
-from flower_amc.data import Dataset, load_dataset, partition
+from flower_amc.data import Dataset, load_dataset, shared_out
+from flower_amc.data.frames import FrameSize
 from flower_amc.data.loading import dataset_key
 from flower_amc.data.names import relabelled
 from flower_amc.models import Blueprint
@@ -57,7 +57,7 @@ class Holding:
     """What a SuperNode with a file of its own tells the server about it."""
 
     classes: list[str]
-    frame_length: int
+    frame_length: FrameSize
     frames: int
 
 
@@ -88,18 +88,18 @@ def introduce(message: Message, context: Context) -> Message:
     return Message(RecordDict({CALL: ConfigRecord({"about": json.dumps(about)})}), reply_to=message)
 
 
-def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site, list[np.ndarray]]:
+def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site]:
     settings = parse_settings(call["settings"])
     method = find_method(settings.method)
     blueprint = Blueprint(settings, tuple(call["classes"]), call["frame-length"])
     if settings.data.source == "nodes":
-        dataset = relabelled(_own_dataset(settings, context), blueprint.classes)
-        shares = [np.arange(len(dataset.train))] * settings.clients
+        own = relabelled(_own_dataset(settings, context), blueprint.classes)
+        dataset = shared_out(own, settings, call["client"])
     else:
         dataset = _handed_over.get(dataset_key(settings)) or load_dataset(settings)
-        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
+        dataset = shared_out(dataset, settings)
     site = Site(blueprint, method.read_options(settings), dataset, call["mean-frames"])
-    return method.client, site, shares
+    return method.client, site
 
 
 def _around_the_link(message: Message, context: Context, call_next: Any) -> Message:
@@ -114,12 +114,14 @@ def _around_the_link(message: Message, context: Context, call_next: Any) -> Mess
 @app.train(mods=[_around_the_link, channel_mod])
 def serve(message: Message, context: Context) -> Message:
     call = entries_of(message.content[CALL])
-    key = "site", call["settings"], context.node_config.get(NODE_DATA)
-    client_class, site, shares = resident(key, lambda: _settle_in(call, context))
+    own = NODE_DATA in context.node_config and (context.node_config[NODE_DATA], call["client"])
+    key = "site", call["settings"], own
+    client_class, site = resident(key, lambda: _settle_in(call, context))
     name, payload = call["handler"], unpack(message.content)
     if name in vars(ScoringClient) and name not in handlers_of(client_class):
         client_class = ScoringClient
-    client = client_class(site, shares[call["client"]], call, context.state)
+    rows = (site.dataset.shares or [])[call["client"]]
+    client = client_class(site, rows, call, context.state)
     moment = client.settings.seed, "client", client.round, client.index, name, payload.get("step")
     with seeded_globals(*moment):
         content = answer(client, name, payload)

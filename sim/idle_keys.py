@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from flower_amc.errors import InputError
 from flower_amc.link.kinds import DIGITAL_KINDS, KINDS
+from flower_amc.models.blueprint import MODELS
 from flower_amc.settings import HOPS, Hop, Settings
 from flower_amc.settings.sources import flatten, merge
 from sim.runs import format_1
@@ -13,8 +14,18 @@ _ANALOG_ONLY = ("power", "equalise", "gain-floor", "spread")
 _OF_THE_MEAN_SNR = ("snr-db", "noise-dbm", "distance-m", "client-distances-m", "path-loss-exponent")
 _OF_A_FADE = ("coherence-s", "rate", "k-factor", "delay-spread-s")
 _OF_DELIVERY = ("kind", "bandwidth-hz", "power-mw", *_OF_THE_MEAN_SNR)
+_OF_TRAINING = (
+    "steps",
+    "local-steps",
+    "optimizer",
+    "lr",
+    "lr-schedule",
+    "momentum",
+    "weight-decay",
+    "data.augment",
+)
 _RELAYING = ("split", "u-split")
-_WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "fedbuff", "local")
+_WITH_LOCAL_ROUNDS = ("fedavg", "fedprox", "aircomp", "fedbuff", "scaffold", "fedbn", "local")
 
 Reasons = Iterator[tuple[Sequence[str], str]]  # keys, and why they are idle
 
@@ -24,8 +35,8 @@ def _of_a_hop(name: str, hop: Hop, method: str) -> Reasons:
     keys = [key for key, _ in hop.declared()]
     if method == "local" or (name == "relay" and ours and method not in _RELAYING):
         yield keys, f"{method} does not use the {name}"
-    if (method, name) == ("central", "downlink"):
-        yield [key for key in keys if key not in _OF_DELIVERY], "central does not use it to train"
+    if method in ("central", "one-round") and name == "downlink":
+        yield [key for key in keys if key not in _OF_DELIVERY], f"{method} does not use it to train"
     if hop.kind not in KINDS or ":" in hop.codec:
         return
     is_kind = f"the {name} is {hop.kind}"
@@ -63,15 +74,23 @@ def _reasons(settings: Settings) -> Reasons:
     for name, hop in settings.hops.items():
         for keys, why in _of_a_hop(name, hop, method):
             yield [f"{name}.{key}" for key in keys], why
-    if data.partition in ("iid", "snr"):
+    if data.partition in ("iid", "snr", "files"):
         yield ["data.alpha"], f"data.partition is {data.partition}"
     if data.samples_per_symbol == 1:
         yield ["data.roll-off"], "data.samples-per-symbol is 1"
     if not data.has_snr_range:
         yield ["data.snr-step-db"], "the data has no range of SNRs"
+    if settings.receivers.snr_db and data.source == "synthetic":
+        yield [f"data.snr-{end}db" for end in ("", "min-", "max-")], "receivers.snr-db is given"
+    if settings.model.name in MODELS.keys() - {"resnet18", "cnn1d"}:
+        yield ["model.norm"], f"{settings.model.name} is no residual model"
+    if settings.model.name in ("cosines", "mlp"):
+        yield ["recalibrate"], f"{settings.model.name} has no BatchNorm"
+    if method == "one-round":
+        yield _OF_TRAINING, "one-round solves for its classifier, and does not use it"
     if settings.model.name == "pet-cgdnn":
         yield ["model.width"], "pet-cgdnn has its published size"
-    if method in (*_WITH_LOCAL_ROUNDS, "central"):
+    if method in (*_WITH_LOCAL_ROUNDS, "central", "one-round"):
         yield ["model.cut"], f"{method} does not split the model"
     if method in BUILT_IN and method not in _WITH_LOCAL_ROUNDS:
         yield ["fedavg-local-steps"], f"{method} is not of the FedAvg family"
@@ -81,7 +100,9 @@ def _reasons(settings: Settings) -> Reasons:
         yield ["clients-per-round"], f"a round of {method} has one trainer"
     if method in _RELAYING:
         yield ["uplink.access"], f"a round of {method} has one sender"
-    elif method == "central" or settings.participants == settings.clients:
+    elif method == "central" or (
+        settings.participants == settings.clients and method != "pooled-split"
+    ):
         yield ["selection"], "every client takes part"
     if method == "local":
         yield ["deadline-s"], "local waits for no transmission"

@@ -63,6 +63,11 @@ def complete(
 ) -> Settings:
     """Check the method and the plug-ins, and write out all that was left to them or the machine."""
     given, method = flatten(settings.as_dict()), find_method(settings.method)
+    if (model := method.own_model(settings)) != settings.model.name:
+        del given["model.name"]
+        settings = settings.model_copy(
+            update={"model": settings.model.model_copy(update={"name": model})}
+        )
     settings = with_own_options(_for_its_method(settings), options_elsewhere)
     cores = cores or core_count()
     options = method.read_options(settings)

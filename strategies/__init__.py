@@ -11,5 +11,9 @@ BUILT_IN = {
     "fedprox": "strategies.fedprox:FedProx",
     "aircomp": "strategies.aircomp:AirComp",
     "fedbuff": "strategies.fedbuff:FedBuff",
+    "scaffold": "strategies.scaffold:Scaffold",
+    "fedbn": "strategies.fedbn:FedBN",
+    "pooled-split": "strategies.pooled_split:PooledSplit",
+    "one-round": "strategies.one_round:OneRound",
     "local": "strategies.local:Local",
 }

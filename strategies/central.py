@@ -40,9 +40,10 @@ class CentAMC(Method):
             self.waiting = sorted(set(self.waiting) - {upload["client"] for upload in uploads})
         frames, size, losses = len(self.labels), self.settings.batch_size, []
         for step in range(round.steps if frames else 0):
-            key = self.settings.seed, "server batch", round.number, step
-            rows = torch.from_numpy(generator(*key).choice(frames, size, replace=frames < size))
-            fit = self.model.fit(self.inputs[rows], self.labels[rows], round.progress(step))
+            rng = generator(self.settings.seed, "server batch", round.number, step)
+            rows = torch.from_numpy(rng.choice(frames, size, replace=frames < size))
+            inputs = self.blueprint.augmented(self.inputs[rows], rng)
+            fit = self.model.fit(inputs, self.labels[rows], round.progress(step))
             losses.append(fit.loss)
         return losses
 

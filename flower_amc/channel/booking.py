@@ -1,7 +1,7 @@
 """From a reply to the ledger and the clock."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from flwr.app import Message
@@ -16,7 +16,7 @@ from flower_amc.link.coding import real_floats
 from flower_amc.link.kinds import DIGITAL_KINDS
 from flower_amc.settings import Hop
 
-Costs = tuple[int, float, list[Event]]  # a client, its operations and its transmissions
+Costs = tuple[int, Sequence[float], list[Event]]  # a client, its work and its transmissions
 
 
 class Sent(NamedTuple):
@@ -46,8 +46,8 @@ class Books:
         self.is_secret = False  # what an analog upload's energy and SNR tell of its values
 
     def settle(self, costs: Costs) -> None:
-        client, flops, events = costs
-        self.clock.charge(flops, client)
+        client, work, events = costs
+        self.clock.charge(client, *work)
         for hop, _, time, name, usage, _ in events:  # a checkpoint gives plain tuples
             self.ledger.book(Event(hop, client, time, name, Usage(*usage)))
 
@@ -68,7 +68,7 @@ class Books:
         yield from (arrivals[at] for at in range(len(held)))
 
     def _ready(self, reply: Message, sent: Sent) -> tuple[Arrival, list[Leg]]:
-        (client, flops, events), legs = take_events(reply.content), []
+        (client, work, events), legs = take_events(reply.content), []
         later: list[Event] = []
         defers = sent.departure is not None and sent.departure.waiting is Waiting.NOT
         for event in events:
@@ -83,10 +83,10 @@ class Books:
         if not sent.departure:
             return Arrival(reply, sent, client, 0.0, None), legs
         if not defers:
-            self.clock.charge(flops, client)
-        ready_s = self.clock.work(sent.departure.start_s or 0.0, client, legs, flops)
+            self.clock.charge(client, *work)
+        ready_s = self.clock.work(sent.departure.start_s or 0.0, client, legs, work[0])
         return Arrival(
-            reply, sent, client, ready_s, (client, flops, later) if defers else None
+            reply, sent, client, ready_s, (client, work, later) if defers else None
         ), legs
 
     def _arrived(self, ready: Arrival, legs: list[Leg]) -> Arrival:

@@ -192,7 +192,7 @@ class ChannelGrid(Grid):
             held = arrival
         if held:
             for total, event, senders in air.received(held.sent.time):
-                self.ledger.book(event)
+                self.ledger.book(event, senders)
                 self.clock.send_together(senders, event.usage.seconds)
                 if total:
                     held.reply.content[event.name] = record_holding(total)

@@ -1,7 +1,7 @@
 """The client's half of the channel wrapper."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
@@ -35,18 +35,18 @@ def channel_mod(
         reply = call_next(message, context)
     if reply.has_content():
         reply.content = passage.carried(reply.content, "uplink")
-        text = json.dumps([client, work.flops, passage.events], default=float)
+        text = json.dumps([client, (work.flops, work.frames), passage.events], default=float)
         reply.content[EVENTS] = unchecked(ConfigRecord, {"json": text})
     return reply
 
 
-def take_events(content: RecordDict) -> tuple[int, float, list[Event]]:
-    """Remove them from a reply. Returns its client and its operations too."""
+def take_events(content: RecordDict) -> tuple[int, Sequence[float], list[Event]]:
+    """Remove them from a reply. Returns its client and its operations and frames too."""
     if EVENTS not in content:
         raise RunError("A reply went round the link: add channel_mod to the ClientApp's mods.")
-    client, flops, listed = json.loads(str(content.pop(EVENTS)["json"]))
+    client, work, listed = json.loads(str(content.pop(EVENTS)["json"]))
     events = []
     for hop, _, time, name, (*sums, levels), idle_s in listed:
         usage = Usage._make([*sums, {int(level): size for level, size in (levels or {}).items()}])
         events.append(Event(hop, client, time, name, usage, idle_s))
-    return client, flops, events
+    return client, work, events

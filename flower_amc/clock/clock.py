@@ -52,6 +52,7 @@ class Clock:
         self.is_whole = True  # it has run since the first round
         self.late_replies, self.timeline = 0, Timeline()
         self.computing = {"device_flops": 0.0, "device_s": 0.0, "server_s": 0.0, "joules": 0.0}
+        self.by_client: dict[int, tuple[float, float]] = {}  # frames trained on, and joules
         self._latest_s = 0.0
         self._media = {name: Medium() for name in (*HOPS, "server")}
         self._free_s: dict[int, float] = {}  # when each client is done
@@ -169,11 +170,13 @@ class Clock:
         speeds = self.settings.devices.gflops
         return flops / (1e9 * speeds[client % len(speeds)])
 
-    def charge(self, flops: float, client: int) -> None:
+    def charge(self, client: int, flops: float, frames: float) -> None:
         seconds, watts = self._device_seconds(flops, client), self.settings.devices.watts
         self.computing["device_flops"] += flops
         self.computing["device_s"] += seconds
-        self.computing["joules"] += seconds * watts[client % len(watts)]
+        self.computing["joules"] += (joules := seconds * watts[client % len(watts)])
+        before = self.by_client.get(client, (0, 0.0))
+        self.by_client[client] = before[0] + frames, before[1] + joules
 
     def _send(self, at_s: float, leg: Leg, slot: Slot, client: int) -> float:
         seconds = leg.seconds / slot.share if leg.hop == "uplink" else leg.seconds
@@ -203,7 +206,7 @@ class Clock:
 
     def state(self) -> dict[str, Any]:
         """Between rounds."""
-        plain = ("is_whole", "late_replies", "computing", "_latest_s", "_free_s")
+        plain = ("is_whole", "late_replies", "computing", "by_client", "_latest_s", "_free_s")
         return {
             "plain": {name: getattr(self, name) for name in plain},
             "media": {name: medium.edges for name, medium in self._media.items()},

@@ -19,6 +19,7 @@ class Work:
 
     present: "Work | None" = None
     flops = 0.0
+    frames = 0  # that went through a model's first stage, to be trained on
 
     def __enter__(self) -> Self:
         self._outer, Work.present = Work.present, self
@@ -93,7 +94,8 @@ def count(module: nn.Module, inputs: Tensor) -> Operations:
 class Meter:
     """A forward hook that spends a module's operations, which it counts once for each shape."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, is_first: bool) -> None:
+        self._is_first = is_first
         self._parameters, self._counts = list(module.parameters()), dict[tuple, Operations]()
 
     def __call__(self, module: nn.Module, arguments: tuple[Tensor], outputs: Tensor) -> None:
@@ -111,4 +113,5 @@ class Meter:
         forward, backward = (flops * len(inputs) for flops in self._counts[key])
         work.flops += forward
         if outputs.requires_grad:
+            work.frames += len(inputs) * self._is_first
             outputs.register_hook(lambda _: spend(backward))

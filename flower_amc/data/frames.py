@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +12,31 @@ from flower_amc.signals.images import IMAGE_SIZE, constellation_images
 
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
+FrameSize = int | tuple[int, ...]  # samples a frame, or the shape of a raw one
+
 SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
 
 
 @dataclass(frozen=True)
 class Frames:
-    iq: np.ndarray  # complex64 (frames, samples), each frame at unit RMS
+    iq: np.ndarray  # complex64 (frames, samples), each frame at unit RMS; or raw float32
     labels: np.ndarray  # int64 indices into the data set's classes
     snr_db: np.ndarray  # NaN where unknown
+    owners: np.ndarray | None = None  # each frame's client, once known; -1 for none
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Frames":
+        return Frames(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
+
+
+def joined(parts: Sequence[Frames]) -> Frames:
+    """With each part's place as its frames' owner."""
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    fields = ([part.iq, part.labels, part.snr_db] for part in parts)
+    iq, labels, snr_db = map(np.concatenate, zip(*fields, strict=True))
+    return Frames(iq, labels, snr_db, owners)
 
 
 @dataclass(frozen=True)
@@ -35,10 +50,12 @@ class Dataset:
     # Of frames cut from recordings, by part: the recording's fingerprint and the first sample.
     places: dict[str, np.ndarray] | None = None
     span: int = 0  # frames that start fewer samples apart share some
+    shares: list[np.ndarray] | None = None  # each client's training rows, once shared out
 
     @property
-    def frame_length(self) -> int:
-        return self.train.iq.shape[1]
+    def frame_length(self) -> FrameSize:
+        iq = self.train.iq
+        return iq.shape[1] if np.iscomplexobj(iq) else iq.shape[1:]
 
     def fingerprint(self) -> int:
         checksum = 0
@@ -68,9 +85,14 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 
 def render(iq: np.ndarray | torch.Tensor, view: str) -> torch.Tensor:
     """Complex frames (N, L) as a model's input: images (N, 1, 64, 64) or samples (N, 2, L)."""
-    pairs = torch.view_as_real(as_tensor(iq) if isinstance(iq, np.ndarray) else iq)
+    values = as_tensor(iq) if isinstance(iq, np.ndarray) else iq
+    if view == "raw":
+        return values.clone()
+    pairs = torch.view_as_real(values)
     return constellation_images(pairs) if view == "image" else pairs.transpose(1, 2).contiguous()
 
 
-def input_shape(view: str, frame_length: int) -> tuple[int, ...]:
+def input_shape(view: str, frame_length: FrameSize) -> tuple[int, ...]:
+    if not isinstance(frame_length, int):
+        return tuple(frame_length)
     return (1, IMAGE_SIZE, IMAGE_SIZE) if view == "image" else (2, frame_length)

@@ -14,7 +14,13 @@ Seen = Mapping[str, np.ndarray]
 
 
 def fingerprints(iq: np.ndarray) -> np.ndarray:
-    """64 bits a frame, from which of its values lie above its median: no gain changes that."""
+    """64 bits a frame, from which of its values lie above its median: no gain changes that.
+
+    A raw frame is known by its very values.
+    """
+    if not np.iscomplexobj(iq):
+        exact = (hashlib.blake2b(frame.tobytes(), digest_size=8).digest() for frame in iq)
+        return np.frombuffer(b"".join(exact), np.int64)
     found, block = [], max(1, _BLOCK_SAMPLES // iq.shape[1])
     for start in range(0, len(iq), block):
         values = np.ascontiguousarray(iq[start : start + block]).view(np.float32)
@@ -52,4 +58,4 @@ def unseen_test_frames(dataset: Dataset, seen: Seen) -> Frames:
         covered = (seen["first"][at] < starts) & (starts < seen["last"][at])
         known |= (seen["recordings"][at] == recordings) & covered
     new = ~known | np.isin(own, seen["test"])
-    return Frames(test.iq[new], test.labels[new], test.snr_db[new])
+    return test[new]

@@ -37,6 +37,12 @@ def match_classes(wanted: Sequence[str], known: Sequence[str], where: str) -> tu
     return tuple(dict.fromkeys(by_key[spelling_free(name)] for name in wanted))
 
 
+def joint_classes(each_holders: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """All that any has, in the first one's spelling."""
+    names = {spelling_free(name): name for classes in each_holders[::-1] for name in classes}
+    return tuple(natural_order(names.values()))
+
+
 def relabelled(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     """The data set with its labels as indices into `classes`, which must include its own."""
     known = match_classes(dataset.classes, classes, "the model")

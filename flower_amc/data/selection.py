@@ -52,7 +52,9 @@ def _read(
     """In the file's order, but stored shuffled: a batch that is scored must not be of one class."""
     places, iq = (
         rng.permutation(len(rows)),
-        np.empty((len(rows), catalog.frame_length), np.complex64),
+        np.empty((len(rows), *catalog.raw_shape), np.float32)
+        if catalog.raw_shape
+        else np.empty((len(rows), catalog.frame_length), np.complex64),
     )
     block = max(1, _BLOCK_SAMPLES // catalog.frame_length)
     for start in range(0, len(rows), block):
@@ -73,8 +75,11 @@ def _places(catalog: Catalog, rows: dict[str, np.ndarray]) -> dict[str, np.ndarr
     return {part: np.stack([names[index[r]], catalog.starts[r]], 1) for part, r in rows.items()}
 
 
-def read_dataset(data: DataSettings, seed: int) -> Dataset:
-    catalog = open_catalog(Path(data.source), data)
+def read_dataset(
+    file: Path, data: DataSettings, seed: int, uses: tuple[int, ...] | None = None
+) -> Dataset:
+    """`uses` says what becomes of the training, validation and test parts, by those numbers."""
+    catalog, needed = open_catalog(file, data), set(uses or range(len(SHARES)))
     if not catalog.classes:
         raise InputError(
             f"{catalog.path} has no labels. Training needs an array `y`, SigMF's core:label, "
@@ -82,7 +87,7 @@ def read_dataset(data: DataSettings, seed: int) -> Dataset:
         )
     chosen = choose(catalog, data, seed)
     for name, members in chosen.items():
-        if len(members) < len(SHARES):
+        if len(members) < len(SHARES) and len(needed) > 1:
             raise InputError(
                 f"Class '{name}' has {len(members)} frames in {catalog.path}, and needs 3 to "
                 "train, validate and test. Leave it out with data.classes."
@@ -94,12 +99,13 @@ def read_dataset(data: DataSettings, seed: int) -> Dataset:
         "Choose fewer with data.frames-per-class, data.classes or data.snr-min-db.",
     )
     rng = generator(seed, "split")
-    parts, classes = assign_parts(catalog, rows, rng), tuple(chosen)
+    parts = assign_parts(catalog, rows, rng) if len(needed) > 1 else np.zeros(len(rows), int)
+    parts, classes = np.take([*(uses or range(len(SHARES))), -1], parts), tuple(chosen)
     for part, purpose in enumerate(SHARES):
         present = {
             catalog.classes[label] for label in np.unique(catalog.labels[rows[parts == part]])
         }
-        if missing := [name for name in classes if name not in present]:
+        if (missing := [name for name in classes if name not in present]) and part in needed:
             raise InputError(
                 f"Class '{missing[0]}' has no {purpose} frames in {catalog.path} that share no "
                 "samples with the other parts. Add recordings, or leave it out with data.classes."

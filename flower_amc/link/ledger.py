@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flower_amc.settings import HOPS
@@ -83,17 +83,21 @@ class Ledger(dict[str, Usage]):
 
     def __init__(self) -> None:
         super().__init__(dict.fromkeys(HOPS, Usage()))
-        self.by_client: dict[int, Usage] = {}  # on all hops; what is shared goes to the first
+        self.by_client: dict[int, Usage] = {}  # what each has sent
         self.this_round = dict(self)
 
     def begin_round(self) -> None:
         self.this_round = dict.fromkeys(HOPS, Usage())
 
-    def book(self, event: Event) -> None:
-        hop, client, cost = event.hop, event.client, event.usage._replace(levels=None)
+    def book(self, event: Event, senders: Sequence[int] = ()) -> None:
+        """`senders` of a sum in the air each had its airtime, and a like part of its energy."""
+        hop, cost = event.hop, event.usage._replace(levels=None)
         self[hop] = self[hop].plus(event.usage)
         self.this_round[hop] = self.this_round[hop].plus(cost)
-        self.by_client[client] = self.by_client.get(client, Usage()).plus(cost)
+        if senders:
+            cost = cost._replace(joules=cost.joules / len(senders), bits=cost.bits / len(senders))
+        for client in () if hop == "downlink" else senders or [event.client]:
+            self.by_client[client] = self.by_client.get(client, Usage()).plus(cost)
 
     def state(self) -> dict[str, Any]:
         return {"hops": dict(self), "clients": self.by_client}

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from pydantic import BaseModel
 from torch import nn
 
 from flower_amc.data.frames import Frames
+from flower_amc.errors import InputError
 from flower_amc.metrics.batches import batches_of, evaluating
 from flower_amc.metrics.over_link import OverLink, guesses
 from flower_amc.models import Blueprint
@@ -28,6 +27,7 @@ class Tally(BaseModel):
 
     confusion: list[list[int]]  # true class by row
     by_snr: dict[float, tuple[int, int]]  # frames right, frames in all
+    by_client: dict[int, tuple[int, int]]  # likewise, of those that own any of the frames
     right_over_link: float | None  # the mean over fades
     not_scored_over_link: str | None = None  # why
     finite: bool
@@ -41,18 +41,24 @@ class Tally(BaseModel):
         right = self.right_over_link
         return None if right is None else float(100 * right / np.sum(self.confusion))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        by_snr = dict(self.by_snr)
-        for level, counts in other.by_snr.items():
+    @classmethod
+    def total(cls, parts: Sequence["Tally"]) -> "Tally":
+        by_snr: dict[float, Any] = {}
+        for level, counts in (item for part in parts for item in part.by_snr.items()):
             by_snr[level] = tuple(np.add(by_snr.get(level, (0, 0)), counts).tolist())
-        mine, theirs = self.right_over_link, other.right_over_link
-        return Tally(
-            confusion=np.add(self.confusion, other.confusion).tolist(),
+        over_link: list[Any] = [part.right_over_link for part in parts]
+        return cls(
+            confusion=np.sum([part.confusion for part in parts], axis=0).tolist(),
             by_snr=by_snr,
-            right_over_link=None if mine is None or theirs is None else mine + theirs,
-            not_scored_over_link=self.not_scored_over_link or other.not_scored_over_link,
-            finite=self.finite and other.finite,
+            by_client={k: counts for part in parts for k, counts in part.by_client.items()},
+            right_over_link=None if None in over_link else sum(over_link),
+            not_scored_over_link=next(filter(None, (p.not_scored_over_link for p in parts)), None),
+            finite=all(part.finite for part in parts),
         )
+
+    @property
+    def client_accuracies(self) -> dict[int, float]:
+        return {client: 100 * right / frames for client, (right, frames) in self.by_client.items()}
 
 
 def tally(
@@ -98,7 +104,11 @@ def tally(
     levels = frames.snr_db if len(np.unique(frames.snr_db)) <= 200 else frames.snr_db.round()
     for level in np.unique(levels[np.isfinite(levels)]):
         by_snr[float(level)] = int(right[levels == level].sum()), int(np.sum(levels == level))
+    owners = np.full(len(frames), -1) if frames.owners is None else frames.owners
+    clients, index, sizes = np.unique(owners, return_inverse=True, return_counts=True)
+    each = zip(clients.tolist(), np.bincount(index, right).tolist(), sizes.tolist(), strict=True)
     return Tally(
+        by_client={owner: (int(good), size) for owner, good, size in each if owner >= 0},
         confusion=confusion.reshape(classes, classes).tolist(),
         by_snr=by_snr,
         right_over_link=right_over_link,
@@ -114,12 +124,19 @@ def tally_models(
     blueprint: Blueprint,
     trained: Trained,
 ) -> Tally:
-    """Personal models, last to first, each score an equal share, which estimates their mean."""
-    tallies, count = [], len(owners or [0])
-    for place, client in reversed(list(enumerate(owners or [None]))):
-        (model, statistics), rows = model_of(client or 0), slice(place, None, count)
-        share = Frames(frames.iq[rows], frames.labels[rows], frames.snr_db[rows])
-        if len(share):
+    """One model on all frames, or those of `owners`, last to first, each on its own frames."""
+    if owners is None:
+        model, statistics = model_of(0)
+        return tally(model, frames, blueprint, replace(trained, statistics=statistics))
+    order = np.argsort(np.asarray(frames.owners), kind="stable")
+    sorted_owners, tallies = np.asarray(frames.owners)[order], []
+    scored = np.isin(sorted_owners, owners).sum()
+    for client in sorted(owners, reverse=True):
+        model, statistics = model_of(client)
+        rows = order[slice(*np.searchsorted(sorted_owners, [client, client + 1]))]
+        if len(rows):
             own = replace(trained, statistics=statistics)
-            tallies.append(tally(model, share, blueprint, own, client, 1 / count))
-    return reduce(add, tallies)
+            tallies.append(tally(model, frames[rows], blueprint, own, client, len(rows) / scored))
+    if not tallies:
+        raise InputError("No client with a model of its own has any of these frames.")
+    return Tally.total(tallies)

@@ -18,6 +18,7 @@ from flower_amc.link import Transmission, send
 from flower_amc.metrics.batches import evaluating, inputs_of
 from flower_amc.models import Blueprint
 from flower_amc.models.blueprint import placed
+from flower_amc.models.weights import norms_of
 from flower_amc.randomness import generator, seeded_globals
 from flower_amc.strategy import Weights
 from flower_amc.strategy.inference import Batch, Inference, NotScorable, Trained
@@ -29,18 +30,8 @@ _MOST_INPUT_VALUES = 1 << 21  # they pass through the model at once
 _FRAMES_A_SENDER = 4  # where their links differ
 _SETTLED = 0.01  # of a standard deviation
 _MEAN, _VARIANCE = "running_mean", "running_var"
-_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 Moments = dict[str, Tensor]
-
-
-def norms_of(stages: nn.Module) -> dict[str, Any]:
-    """By the beginning of their tensors' names. One in eval mode is frozen."""
-    return {
-        f"{name}.": layer
-        for name, layer in stages.named_modules()
-        if isinstance(layer, _NORMS) and layer.track_running_stats and layer.training
-    }
 
 
 def by_way(statistics: Weights) -> tuple[Moments, Moments]:

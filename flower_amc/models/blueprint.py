@@ -5,27 +5,33 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import nn
 
 from flower_amc import plugins
-from flower_amc.data.frames import input_shape
+from flower_amc.data.frames import FrameSize, input_shape
 from flower_amc.errors import InputError, nearest
 from flower_amc.machine import pick_device, require_memory
+from flower_amc.models.cosines import cosines
 from flower_amc.models.deepset import deepset, deepset_invariant
+from flower_amc.models.mlp import mlp
 from flower_amc.models.pet_cgdnn import pet_cgdnn
 from flower_amc.models.resnet import cnn1d, resnet18
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Section, Settings
+from flower_amc.signals.symmetry import turned_at_random
 
 Factory = Callable[..., Iterable[nn.Module]]
 
-MODELS: dict[str, tuple[Factory, str]] = {
+MODELS: dict[str, tuple[Factory, str | None]] = {
     "resnet18": (resnet18, "image"),
     "cnn1d": (cnn1d, "iq"),
     "pet-cgdnn": (pet_cgdnn, "iq"),
     "deepset": (deepset, "iq"),
     "deepset-invariant": (deepset_invariant, "iq"),
+    "cosines": (cosines, "iq"),
+    "mlp": (mlp, None),
 }
 
 
@@ -56,7 +62,7 @@ def options_class(factory: Factory) -> type[Section]:
 class Blueprint:
     settings: Settings
     classes: tuple[str, ...]
-    frame_length: int
+    frame_length: FrameSize
 
     @cached_property
     def _factory(self) -> tuple[Factory, str | None]:
@@ -65,6 +71,8 @@ class Blueprint:
     @cached_property
     def view(self) -> str:
         needed, asked = self._factory[1], self.settings.data.view
+        if asked == "raw" and "raw_shape" in inspect.signature(self._factory[0]).parameters:
+            return asked
         if needed and asked not in ("auto", needed):
             raise InputError(f"Model {self.settings.model.name} needs data.view={needed}.")
         return needed or ("image" if asked == "auto" else asked)
@@ -77,12 +85,19 @@ class Blueprint:
     def device(self) -> torch.device:
         return pick_device(self.settings.device)
 
+    def augmented(self, inputs: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        """A training batch, as `data.augment` asks."""
+        plain = self.settings.data.augment == "none"
+        return inputs if plain else turned_at_random(inputs, self.classes, rng)
+
     def _stages(self) -> nn.Sequential:
         factory = self._factory[0]
         offered: dict[str, object] = {
             "classes": len(self.classes),
             "width": self.settings.model.width,
             "shape": self.input_shape,
+            "norm": self.settings.model.norm,
+            "raw_shape": self.input_shape if self.view == "raw" else (),
         }
         if hasattr(factory, "Options"):
             offered["options"] = options_class(factory).picked(self.settings.model.options)

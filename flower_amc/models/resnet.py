@@ -1,10 +1,14 @@
 """Residual networks: ResNet-18 on images, and a small one on raw samples."""
 
+import math
+
 import torch
 from torch import nn
 
 from flower_amc.models.stages import LargeMaps, Residual, SmallMaps, StemPool
 from flower_amc.models.volumes import Conv, Norm
+
+_MOST_GROUPS = 32
 
 
 class Mean(nn.Module):
@@ -14,51 +18,83 @@ class Mean(nn.Module):
         return x.mean(tuple(range(2, x.dim())))
 
 
-def _block_2d(inputs: int, outputs: int, stride: int = 1) -> Residual:
+class Arranged(nn.Module):
+    """A raw frame of `shape` as maps or as a series, with its channels first."""
+
+    def __init__(self, shape: tuple[int, ...], axes: int) -> None:
+        super().__init__()
+        self.axes = axes
+        self.channels_last = len(shape) > axes and shape[-1] < shape[0]
+        self.channels = shape[-1 if self.channels_last else 0] if len(shape) > axes else 1
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x.movedim(-1, 1) if self.channels_last else x
+        return x.reshape(len(x), *[1] * (self.axes + 2 - x.dim()), *x.shape[1:])
+
+
+def _norm(kind: str, channels: int, batch_norm: type[nn.Module] = Norm) -> nn.Module:
+    if kind == "batch":
+        return batch_norm(channels)
+    return nn.GroupNorm(math.gcd(_MOST_GROUPS, max(1, channels // 2), channels), channels)
+
+
+def _block_2d(inputs: int, outputs: int, norm: str, stride: int = 1) -> Residual:
     body = nn.Sequential(
         Conv(inputs, outputs, 3, stride),
-        Norm(outputs),
+        _norm(norm, outputs),
         nn.ReLU(inplace=True),
         Conv(outputs, outputs, 3),
-        Norm(outputs),
+        _norm(norm, outputs),
     )
     if stride == 1:
         return Residual(body, nn.Identity())
-    return Residual(body, nn.Sequential(Conv(inputs, outputs, 1, stride), Norm(outputs)))
+    return Residual(body, nn.Sequential(Conv(inputs, outputs, 1, stride), _norm(norm, outputs)))
 
 
-def resnet18(classes: int, width: int) -> list[nn.Module]:
+def resnet18(
+    classes: int, width: int, norm: str = "batch", raw_shape: tuple[int, ...] = ()
+) -> list[nn.Module]:
     """Four residual stages, the first with the stem, and the classifier. Standard at width 64."""
+    front = [Arranged(raw_shape, 2)] if raw_shape else []
+    # The quick layouts are proven for the maps of constellation images alone.
+    large, small = (nn.Sequential, nn.Sequential) if raw_shape else (LargeMaps, SmallMaps)
     stem = [
-        Conv(1, width, 7, 2),
-        Norm(width),
+        *front,
+        Conv(front[0].channels if front else 1, width, 7, 2),
+        _norm(norm, width),
         StemPool(3, 2, padding=1),
         nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
     ]
-    stages: list[nn.Module] = [LargeMaps(*stem, _block_2d(width, width), _block_2d(width, width))]
+    stages: list[nn.Module] = [large(*stem, *(_block_2d(width, width, norm) for _ in range(2)))]
     for inputs in (width, 2 * width, 4 * width):
         outputs = 2 * inputs
-        stages.append(SmallMaps(_block_2d(inputs, outputs, 2), _block_2d(outputs, outputs)))
+        stages.append(small(_block_2d(inputs, outputs, norm, 2), _block_2d(outputs, outputs, norm)))
     return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
 
 
-def _conv_1d(inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Sequential:
+def _conv_1d(inputs: int, outputs: int, norm: str, taps: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv1d(inputs, outputs, taps, stride, padding=taps // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm1d(outputs))
+    return nn.Sequential(convolution, _norm(norm, outputs, nn.BatchNorm1d))
 
 
-def _block_1d(inputs: int, outputs: int) -> Residual:
+def _block_1d(inputs: int, outputs: int, norm: str) -> Residual:
     body = nn.Sequential(
-        _conv_1d(inputs, outputs, 5, 2), nn.ReLU(inplace=True), _conv_1d(outputs, outputs, 5)
+        _conv_1d(inputs, outputs, norm, 5, 2),
+        nn.ReLU(inplace=True),
+        _conv_1d(outputs, outputs, norm, 5),
     )
-    return Residual(body, _conv_1d(inputs, outputs, 1, 2))
+    return Residual(body, _conv_1d(inputs, outputs, norm, 1, 2))
 
 
-def cnn1d(classes: int, width: int) -> list[nn.Module]:
+def cnn1d(
+    classes: int, width: int, norm: str = "batch", raw_shape: tuple[int, ...] = ()
+) -> list[nn.Module]:
     """Three residual stages over time, each halving the length, and the classifier."""
+    front = [Arranged(raw_shape, 1)] if raw_shape else []
+    stem = _conv_1d(front[0].channels if front else 2, width, norm, 7), nn.ReLU(inplace=True)
     return [
-        nn.Sequential(_conv_1d(2, width, 7), nn.ReLU(inplace=True), _block_1d(width, width)),
-        _block_1d(width, 2 * width),
-        _block_1d(2 * width, 4 * width),
+        nn.Sequential(*front, *stem, _block_1d(width, width, norm)),
+        _block_1d(width, 2 * width, norm),
+        _block_1d(2 * width, 4 * width, norm),
         nn.Sequential(Mean(), nn.Linear(4 * width, classes)),
     ]

@@ -1,10 +1,13 @@
 """A module's weights by name, as they are sent and saved."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from torch import nn
 
 _COUNTER = "num_batches_tracked"
+_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 
 
 def weights_of(state_dict: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -25,6 +28,15 @@ def load_weights(
             tensor.copy_(weights[name].round())  # a mean of counters
         else:
             tensor.copy_(weights[name])
+
+
+def norms_of(stages: nn.Module) -> dict[str, Any]:
+    """By the beginning of their tensors' names. One in eval mode is frozen."""
+    return {
+        f"{name}.": layer
+        for name, layer in stages.named_modules()
+        if isinstance(layer, _NORMS) and layer.track_running_stats and layer.training
+    }
 
 
 def is_variance(name: str) -> bool:

@@ -1,13 +1,16 @@
 """Every setting, with its type, default, limits and meaning."""
 
 import math
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from flower_amc.settings.section import Section, setting
 
 HOPS = ("uplink", "downlink", "relay")
+NAMED_SOURCES = ("synthetic", "nodes")
+PARTITIONS = ("iid", "dirichlet", "quantity", "snr", "files")
 
 
 def _listed(value: Any) -> Any:
@@ -17,18 +20,18 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _numbers(low: float, high: float) -> Any:
+    return AfterValidator(partial(_within, low, high))
+
+
+def _within(low: float, high: float, values: tuple[float, ...]) -> tuple[float, ...]:
+    if not all(low <= value <= high for value in values):
+        raise ValueError(f"it should be from {low:g} to {high:g}")
+    return values
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Distances = Annotated[
-    tuple[Annotated[float, Field(ge=0.01, le=1e8)], ...], BeforeValidator(_listed)
-]
-Speeds = Annotated[
-    tuple[Annotated[float, Field(ge=1e-9, le=1e12)], ...],
-    BeforeValidator(_listed),
-    Field(min_length=1),
-]
-Watts = Annotated[
-    tuple[Annotated[float, Field(ge=0, le=1e9)], ...], BeforeValidator(_listed), Field(min_length=1)
-]
+EachClients = Annotated[tuple[float, ...], BeforeValidator(_listed)]  # repeated as needed
 Fading = Literal["none", "rayleigh", "rician", "tdl-a", "tdl-b", "tdl-c", "tdl-d", "tdl-e"]
 Power = Literal["paper-watts", "paper", "equal"]
 _DECIBELS = {"ge": -100, "le": 200}
@@ -78,7 +81,7 @@ class Hop(Section):
     power_mw: float = setting(100.0, "transmit power P", ge=1e-9, le=1e9)
     distance_m: float = setting(100.0, "reference distance d", ge=0.01, le=1e8)
     path_loss_exponent: float = setting(2.0, "α in d^-α", ge=0, le=8)
-    client_distances_m: Distances = setting(
+    client_distances_m: Annotated[EachClients, _numbers(0.01, 1e8)] = setting(
         (), "each client's distance, repeated as needed; empty puts all at `distance-m`"
     )
     options: dict[str, Any] = setting({}, "`link.options.KEY`: a plug-in link's or codec's own")
@@ -116,8 +119,33 @@ class Cell(Section):
 
 
 class Devices(Section):
-    gflops: Speeds = setting((10.0,), "each client's speed of computing, repeated as needed")
-    watts: Watts = setting((1.0,), "each client's power while it computes, repeated as needed")
+    gflops: Annotated[EachClients, _numbers(1e-9, 1e12)] = setting(
+        (10.0,), "each client's speed of computing, repeated as needed", min_length=1
+    )
+    watts: Annotated[EachClients, _numbers(0, 1e9)] = setting(
+        (1.0,), "each client's power while it computes, repeated as needed", min_length=1
+    )
+
+
+class Receivers(Section):
+    """What each client's front end does to its frames. A list is repeated as needed."""
+
+    snr_db: Annotated[EachClients, _numbers(-100, 100)] = setting(
+        (), "each client's SNR, in place of `data.snr-db`; a file's frames get noise down to it"
+    )
+    carrier_offset: Annotated[EachClients, _numbers(-0.5, 0.5)] = setting(
+        (), "each client's, in cycles a symbol; for a file, a sample"
+    )
+    iq_imbalance_db: Annotated[EachClients, _numbers(-60, 60)] = setting(
+        (), "each client's gain of I over Q"
+    )
+    dc_offset: Annotated[EachClients, _numbers(-1e3, 1e3)] = setting(
+        (), "each client's, added to I, over the frame's RMS"
+    )
+
+    @property
+    def differ(self) -> bool:
+        return any(dict(self).values())
 
 
 class Server(Section):
@@ -128,17 +156,24 @@ class Server(Section):
 class ModelSettings(Section):
     name: str = setting(
         "resnet18",
-        "`resnet18`, `cnn1d`, `pet-cgdnn`, `deepset`, `deepset-invariant`, or `FILE.py:function`",
+        "`resnet18`, `cnn1d`, `pet-cgdnn`, `deepset`, `deepset-invariant`, `cosines`, `mlp`, or "
+        "`FILE.py:function`",
     )
     width: int = setting(
-        16, "channels of the first stage; for `deepset`, values a frame", ge=1, le=4096
+        16,
+        "channels of the first stage; for `deepset` and `cosines`, values a frame",
+        ge=1,
+        le=4096,
     )
+    norm: Literal["batch", "group"] = setting("batch", "of `resnet18` and `cnn1d`")
     cut: int = setting(1, "stages on the client", ge=1)
     options: dict[str, Any] = setting({}, "`model.options.KEY`: a plug-in model's own settings")
 
 
 class DataSettings(Section):
-    source: str = setting("synthetic", "`synthetic`, or the path of a file or folder")
+    source: str | tuple[str, ...] = setting(
+        "synthetic", "`synthetic`, the path of a file or folder, or a list with one a client"
+    )
     classes: Names = setting((), "classes to use; empty is QPSK, 16QAM, 64QAM, or all in a file")
     snr_db: float | None = setting(
         None, "SNR of generated frames (10 if unset); in a file, keep only this SNR", **_DECIBELS
@@ -154,11 +189,14 @@ class DataSettings(Section):
         ge=8,
         le=2**20,
     )
-    view: Literal["auto", "image", "iq"] = setting(
-        "auto", "what the model is shown; `auto` lets it pick"
+    view: Literal["auto", "image", "iq", "raw"] = setting(
+        "auto", "what the model is shown; `auto` lets it pick, and `raw` is any array as it is"
     )
-    partition: Literal["iid", "dirichlet", "quantity", "snr"] = setting(
-        "iid", "how clients differ: not at all, by label, by number of frames, or by SNR"
+    augment: Literal["none", "symmetry"] = setting(
+        "none", "`symmetry`: each training frame gets a random quarter turn and mirror"
+    )
+    partition: str = setting(
+        "iid", "`iid`; by label `dirichlet`; by `quantity`, `snr` or `files`; or `FILE.py:function`"
     )
     alpha: float = setting(
         0.5, "Dirichlet concentration of label and quantity skew", ge=1e-3, le=1e6
@@ -182,6 +220,7 @@ class DataSettings(Section):
         1, "synthetic: above 1, symbols get root-raised-cosine pulses", ge=1, le=64
     )
     roll_off: float = setting(0.35, "synthetic: excess bandwidth of those pulses", ge=0.05, le=1)
+    test_source: str | None = setting(None, "file: one with the test frames")
     variable: str | None = setting(None, "file: name of the array that holds the frames")
     layout: str | None = setting(
         None, "file: order of that array's axes, N frames, L samples, C I/Q, such as `NCL`"
@@ -194,8 +233,24 @@ class DataSettings(Section):
     def has_snr_range(self) -> bool:
         return self.snr_min_db is not None or self.snr_max_db is not None
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those that it trains on."""
+        if isinstance(self.source, str):
+            return () if self.source in NAMED_SOURCES else (self.source,)
+        return self.source
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.partition not in PARTITIONS and ":" not in self.partition:
+            raise ValueError(
+                f"data.partition must be one of {', '.join(PARTITIONS)} or FILE.py:function, "
+                f"not '{self.partition}'"
+            )
+        if (self.partition == "files") != (self.source != () and not isinstance(self.source, str)):
+            raise ValueError("data.partition=files goes with a list of files as data.source")
+        if self.view == "raw" and (self.source == "synthetic" or self.augment != "none"):
+            raise ValueError("data.view=raw needs a file as data.source, and no data.augment")
         low, high = self.snr_min_db, self.snr_max_db
         if self.has_snr_range and self.snr_db is not None:
             raise ValueError("Give data.snr-db or data.snr-min-db and data.snr-max-db, not both")
@@ -275,6 +330,7 @@ class Settings(Section):
     downlink: Hop = Hop()
     relay: Hop = Hop()
     cell: Cell = Cell()
+    receivers: Receivers = Receivers()
     devices: Devices = Devices()
     server: Server = Server()
     strategy: dict[str, Any] = setting({}, "`strategy.KEY`: the method's own settings")
@@ -298,7 +354,7 @@ class Settings(Section):
         """The values that may name a user's file."""
         inner = [value for value in self.strategy.values() if isinstance(value, str)]
         links = [name for hop in self.hops.values() for name in (hop.kind, hop.codec)]
-        return [self.method, self.model.name, *links, *inner]
+        return [self.method, self.model.name, self.data.partition, *links, *inner]
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -313,6 +369,10 @@ class Settings(Section):
             raise ValueError("steps must be at least 1, unless budget-s is given")
         if self.cell.radius_m and any(hop.client_distances_m for hop in self.hops.values()):
             raise ValueError("Give cell.radius-m or client-distances-m, not both")
+        if self.data.partition == "files" and len(self.data.files) != self.clients:
+            raise ValueError(f"There are {len(self.data.files)} files for {self.clients} clients")
+        if self.receivers.differ and self.data.view == "raw":
+            raise ValueError("receivers apply to radio frames, not to data.view=raw")
         if self.momentum and self.optimizer != "sgd":
             raise ValueError("momentum applies to optimizer=sgd only")
         return self

@@ -6,11 +6,10 @@ from typing import Any
 
 from flower_amc import plugins
 from flower_amc.errors import InputError, nearest
-from flower_amc.settings.schema import HOPS, Settings
+from flower_amc.settings.schema import HOPS, NAMED_SOURCES, Settings
 from flower_amc.settings.syntax import parse_pairs, read_toml
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
-NAMED_SOURCES = ("synthetic", "nodes")
 
 # A later source that gives a key on the left drops the earlier ones on the right.
 _DISPLACES = {
@@ -25,7 +24,7 @@ _DISPLACES = {
 
 # What a run filled in, of the keys that begin as on the right, goes when the left one changes.
 _FOLLOWERS = {
-    "method": ("local-steps", "threads.client", "strategy."),
+    "method": ("local-steps", "threads.client", "strategy.", "model.name"),
     "fedavg-local-steps": ("local-steps",),
     "model.name": ("model.options.",),
     **{f"{hop}.{key}": (f"{hop}.options.",) for hop in HOPS for key in ("kind", "codec")},
@@ -65,14 +64,17 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
     """Make paths absolute, so that they mean the same to workers and to a later resume."""
     anchored = dict(flat)
     for key, value in flat.items():
-        if isinstance(value, list) and key != "data.classes":  # an axis of a sweep
+        if isinstance(value, list | tuple) and key != "data.classes":  # an axis of a sweep
             anchored[key] = [anchor_paths({key: item}, folder)[key] for item in value]
         if not isinstance(value, str):
             continue
         if "\0" in value:
             raise InputError(f"The value of '{key}' holds a NUL character.")
-        if key == "data.source" and value not in NAMED_SOURCES:
-            anchored[key] = str((folder / Path(value).expanduser()).resolve())
+        if key in ("data.source", "data.test-source") and value not in NAMED_SOURCES:
+            path = (folder / Path(value).expanduser()).resolve()
+            is_list = key == "data.source" and "," in value and not path.exists()
+            parts = [part.strip() for part in value.split(",")]
+            anchored[key] = anchor_paths({key: parts}, folder)[key] if is_list else str(path)
         else:
             anchored[key] = plugins.anchored(value, folder)
     return anchored
@@ -118,6 +120,10 @@ def _make_way(merged: Flat, flat: Flat) -> None:
     for key in flat:
         for displaced in _DISPLACES.get(key, ()):
             merged.pop(displaced, None)
+    if isinstance(files := flat.get("data.source"), list):
+        merged |= {"data.partition": "files", "clients": len(files)}
+    elif files and merged.get("data.partition") == "files":
+        del merged["data.partition"]
     if flat.get("budget-s"):
         merged["steps"] = 0
     if flat.get("method", merged.get("method")) != merged.get("method", flat.get("method")):

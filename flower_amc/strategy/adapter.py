@@ -208,14 +208,14 @@ class Adapter(Method):
             payload |= {"private": True} if self.private else {}
             requests.append((grid.by_node[message.metadata.dst_node_id], payload))
 
-        replies, losses, statistics = [], [], Average()
+        replies, losses, statistics = [], list[Any](), Average()
         unanswered = zip(messages, requests, strict=True)
         for reply in round.ask_each(requests, "train"):
             message = next(each for each, (to, _) in unanswered if to == reply["client"])
             arrays = dict(peek(reply["weights"]))
             own = record_holding({name: arrays.pop(name) for name in tensors_of(self.statistics)})
             statistics.add(Received(self.statistics if self.private else own), reply["frames"])
-            losses += reply["losses"]
+            losses += [None] * len(reply["losses"]) if self.private else reply["losses"]
             replies.append(self._as_flower_reply(message, record_holding(arrays), reply))
         for each in _unwrapped(self.flower):
             if isinstance(each, _MECHANISMS) and replies:  # a mean of fewer needs more noise

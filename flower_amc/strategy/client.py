@@ -81,12 +81,16 @@ class Client:
         """Inputs and labels of some of this client's frames."""
         return self._site.examples(self._rows[positions])
 
-    def batch(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def batch(self, step: int, size: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:
         """The batch of a step of this round: the same whenever it is asked for."""
-        size, key = self.settings.batch_size, (self.settings.seed, self.round, self.index, step)
+        size, key = (
+            size or self.settings.batch_size,
+            (self.settings.seed, self.round, self.index, step),
+        )
         seed_torch("layers", *key)
         rng = generator("batch", *key)
-        return self.examples(rng.choice(self.frames, size, replace=self.frames < size))
+        inputs, labels = self.examples(rng.choice(self.frames, size, replace=self.frames < size))
+        return inputs if self.scoring else self._site.blueprint.augmented(inputs, rng), labels
 
     def keep(self, name: str, value: torch.Tensor | Weights | None) -> None:
         """Store tensors in the Flower Context. None removes them."""

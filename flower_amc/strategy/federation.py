@@ -97,13 +97,14 @@ class Federation:
         self, requests: deque[Request], number: int, steps: int
     ) -> Iterator[tuple[Arrival, Reply]]:
         """A request is dropped once it is sent."""
+        size = self.blueprint.frame_length
         call: dict[str, Any] = {
             "round": number,
             "rounds": self.rounds,
             "steps": steps,
             "mean-frames": self.mean_frames,
             "classes": list(self.blueprint.classes),
-            "frame-length": self.blueprint.frame_length,
+            "frame-length": size if isinstance(size, int) else list(size),
             "settings": self.grid.settings_json,
         }
 

@@ -1,7 +1,9 @@
 """Some stages of the model, with their optimiser."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -10,6 +12,7 @@ from flower_amc.clock.operations import Meter
 from flower_amc.models import Blueprint, load_weights, weights_of
 from flower_amc.models.blueprint import placed
 from flower_amc.models.stages import first_order_only
+from flower_amc.models.weights import norms_of
 from flower_amc.strategy.optimizers import rate_factor, update
 from flower_amc.strategy.payloads import Weights, peek
 
@@ -30,7 +33,7 @@ class Learner:
 
     def __init__(self, blueprint: Blueprint, stages: slice = slice(None)) -> None:
         self._hold(blueprint.build()[stages], blueprint, stages)
-        self.module.register_forward_hook(Meter(self.module))
+        self.module.register_forward_hook(Meter(self.module, self._is_first))
 
     def _hold(self, module: nn.Module, blueprint: Blueprint, stages: slice) -> None:
         self.settings, self.device, self.module = blueprint.settings, blueprint.device, module
@@ -41,6 +44,23 @@ class Learner:
         self._is_first = not stages.start
         self._graph: list[torch.Tensor] = []
         self.graph_of: object = None  # whose batch that is, where clients share this learner
+
+    @cached_property
+    def batch_norms(self) -> dict[str, Any]:
+        """Its BatchNorm layers that are not frozen, by the beginning of their tensors' names."""
+        return norms_of(self.module)
+
+    @torch.no_grad()
+    def track(self, moments: Sequence[torch.Tensor]) -> None:
+        """Move those layers' running statistics towards a batch's means and variances."""
+        for layer, (mean, variance) in zip(self.batch_norms.values(), moments, strict=False):
+            layer.running_mean.lerp_(mean.to(self.device), layer.momentum or 0.1)
+            layer.running_var.lerp_(variance.to(self.device), layer.momentum or 0.1)
+
+    @property
+    def live_outputs(self) -> torch.Tensor:
+        """Those of the last `forward`, with their graph."""
+        return self._graph[1]
 
     def weights(self) -> dict[str, torch.Tensor]:
         """The live tensors: send them or average them before the next step."""

@@ -95,6 +95,11 @@ class Method(Strategy):
         return False
 
     @classmethod
+    def own_model(cls, settings: Settings) -> str:
+        """For a method that cannot train any model."""
+        return settings.model.name
+
+    @classmethod
     def own_local_steps(cls, settings: Settings) -> int:
         return 1
 

@@ -131,6 +131,9 @@ class OneBatchRound(Round):
         while self._arrived:
             yield self._arrived.pop(0)
 
+    def draw(self, count: int) -> list[int]:
+        return self.clients
+
     def is_in(self, client: int) -> bool:
         return client in self.clients
 

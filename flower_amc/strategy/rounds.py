@@ -81,7 +81,11 @@ class Round:
     @cached_property
     def clients(self) -> list[int]:
         """Those selected, less those that are out. Clients still at work keep their places."""
-        busy, wanted = self.federation.busy(), self._settings.participants
+        return self.draw(self._settings.participants)
+
+    def draw(self, count: int) -> list[int]:
+        """As `clients`, for another number than `clients-per-round`."""
+        busy, wanted = self.federation.busy(), min(count, self._settings.clients)
         chosen = self._choose(wanted - len(busy), lambda client: client not in busy, wanted)
         return [client for client in sorted(chosen) if self.is_in(client)]
 

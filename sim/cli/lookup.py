@@ -91,8 +91,11 @@ def data(file: Path, assignments: tuple[str, ...], picture: Path | None) -> Any:
 
     chosen = build(changes_from(assignments), {"data.source": str(file.absolute())}).data
     catalog = open_catalog(file, chosen)
-    description, image = describe(catalog, chosen), data_picture(catalog, chosen).rendered("png")
+    description = describe(catalog, chosen)
+    image = None if catalog.raw_shape else data_picture(catalog, chosen).rendered("png")
     print_description(description)
+    if image is None:
+        return description
     picture = picture or Path(f"{file.resolve().stem}-constellations.png")
     write_atomically(picture, image)
     print(f"Constellations: {picture}")

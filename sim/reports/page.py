@@ -7,6 +7,7 @@ import jinja2
 
 from sim.reports import summary
 from sim.reports.canvas import Picture
+from sim.reports.clients import pictures_of_clients
 from sim.reports.clock import pictures_in_time
 from sim.reports.figures import MOST_LINES, MOST_PANELS, pictures_of
 from sim.reports.remarks import remarks_on
@@ -43,7 +44,7 @@ def write_report(study: Study, folder: Path) -> Path:
         own_tables, pictures = paper_results(groups)
         tables, remarks, assumptions = own_tables + tables, [], assumptions_of(study)
     else:
-        pictures = pictures_of(groups) + pictures_in_time(groups)
+        pictures = pictures_of(groups) + pictures_in_time(groups) + pictures_of_clients(groups)
         if len(groups) > MOST_PANELS:
             remarks.append(
                 f"Figures show the first {MOST_LINES} curves and {MOST_PANELS} matrices."

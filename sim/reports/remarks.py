@@ -15,6 +15,9 @@ from sim.runs.position import TIMELESS_ROUNDS
 _HARMLESS_SNR_DB = 30
 _HARMLESS_BITS = 8
 _HARMLESS_OVERRUN = 1.1
+_HARMLESS_SKEW = 0.25
+_POOR_POINTS = 15  # below the ceiling
+_IMMUNE_TO_SKEW = ("central", "pooled-split", "one-round")
 _MOST_NAMES = 4
 
 
@@ -24,6 +27,20 @@ def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
     chance = max(sizes) / sum(sizes)
     error = math.sqrt(chance * (1 - chance) / sum(sizes))
     return result[key] / 100 <= chance + max(3 * error, min(chance, 1 - chance) / 3)
+
+
+def _skew(group: Group) -> str | None:
+    """What to say if its clients train on mixes of classes that are far from the whole."""
+    result = group.first.result
+    if (
+        group.first.settings.method in _IMMUNE_TO_SKEW
+        or (result["label_skew"] or 0) < _HARMLESS_SKEW
+    ):
+        return None
+    return (
+        f"label skew. {100 * result['label_skew']:.0f} % of the frames would have to change class "
+        "for all clients to have one mix. Try --method pooled-split, or data.partition=iid."
+    )
 
 
 def _why_at_chance(group: Group) -> str:
@@ -48,7 +65,7 @@ def _why_at_chance(group: Group) -> str:
         and min(hop.reference_snr_db, seen[name]) < _HARMLESS_SNR_DB
     }
     if not noisy:
-        return "its link is clean. Try more steps, or another lr."
+        return _skew(group) or "its link is clean. Try more steps, or another lr."
     name = min(noisy, key=noisy.__getitem__)
     hop, why = settings.hops[name], f"its tensors arrived at {noisy[name]:.1f} dB on the {name}"
     if hop.power != "equal":
@@ -122,6 +139,10 @@ def remarks_on(groups: list[Group]) -> list[str]:
                 lines.append(f"{group.name} is at or near chance at the client: {why}")
             else:
                 lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
+        elif (why_poor := _skew(group)) and all(
+            r["accuracy"] < (r["ceiling"] or 100) - _POOR_POINTS for r in results
+        ):
+            lines.append(f"{group.name} scores poorly. A likely cause is {why_poor}")
         if unchanged := sum(result["rounds_unchanged"] or 0 for result in results):
             rounds = sum(result["rounds"] for result in results)
             lines.append(f"{group.name}: {unchanged:,} of {rounds:,} rounds changed nothing.")

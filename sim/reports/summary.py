@@ -194,6 +194,26 @@ def time_table(groups: list[Group]) -> Table | None:
     return Table("time", "Simulated time and energy", heads, rows, note, appendix=not matters)
 
 
+def client_table(groups: list[Group]) -> Table | None:
+    if not (groups := [group for group in groups if group.of_all_seeds("accuracy_worst_client")]):
+        return None
+
+    def row(group: Group) -> list[Any]:
+        keys = "accuracy_mean_client", "accuracy_worst_client", "accuracy_spread"
+        unscored = group.mean(lambda result: result["clients_unscored"]) or 0
+        frames = sum(map(sum, group.first.result["confusion"]))
+        each = frames / (group.first.settings.clients - unscored)
+        figures = [with_interval(group.of_all_seeds(key)) for key in keys]
+        return [*group.labels.values(), *figures, number(each, ",.0f"), number(unscored, ",.0f")]
+
+    columns = [*groups[0].labels, "mean %", "worst %", "spread", "frames each", "without a score"]
+    note = "Spread is the standard deviation. With few frames each, chance makes much of both."
+    given = [group.first.settings for group in groups]
+    alike = all(s.data.partition == "iid" and not s.receivers.differ for s in given)
+    title = "Clients, each on test frames like its own"
+    return Table("clients", title, columns, list(map(row, groups)), note, appendix=alike)
+
+
 def difference_table(groups: list[Group]) -> Table | None:
     """Each pair of methods under the same conditions, paired by seed."""
     alike: dict[tuple, list[Group]] = {}
@@ -222,7 +242,7 @@ def difference_table(groups: list[Group]) -> Table | None:
 
 # What a comparison may hold equal, by the beginnings of its keys.
 _CONDITIONS = {
-    "the frames and their partition": ("data.", "clients", "seed", "dropout"),
+    "the frames and their partition": ("data.", "receivers.", "clients", "seed", "dropout"),
     "the model and its initial weights": ("model.", "seed", "precision"),
     "the optimiser": ("optimizer", "lr", "momentum", "weight-decay", "batch-size"),
     "each hop's setting": (*(f"{hop}." for hop in HOPS), "cell."),
@@ -266,6 +286,7 @@ def tables_of(study: Study, groups: list[Group]) -> list[Table]:
     differences = difference_table(groups) if study.kind == "sweep" else None
     tables = (
         accuracy_table(groups),
+        client_table(groups),
         time_table(groups),
         differences,
         ledger_table(groups),

@@ -34,6 +34,8 @@ def result(stored: dict[str, Any], history: list[dict[str, Any]]) -> dict[str, A
     link = {hop: {"bits": None, "median_snr_db": None} | stored["link"][hop] for hop in HOPS}
     unknown = dict.fromkeys(["delivery", "not_scored_over_link", "rounds_unchanged"])
     unknown |= dict.fromkeys(["clock_s", "computing", "timeline", "late_replies"])
+    unknown |= dict.fromkeys(["accuracy_mean_client", "accuracy_worst_client", "accuracy_spread"])
+    unknown |= dict.fromkeys(["clients_unscored", "label_skew"])
     unknown |= {f"{key}_to_target": None for key in ("clock_s", "energy_j", "steps", "bits")}
     known = {"validation_accuracy": history[-1]["accuracy"], "energy_j": history[-1]["energy_j"]}
     return unknown | known | stored | {"link": link}

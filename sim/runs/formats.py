@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 FORMAT = 2
 SETTINGS = "settings.toml"
 HISTORY = "history.csv"
+CLIENTS = "clients.csv"
 MODEL = "model.safetensors"
 SAMPLES = "samples.safetensors"
 STATISTICS = "link-statistics.safetensors"
@@ -109,7 +110,9 @@ def _in_time(job: "Job", at: "Position", clock: "Clock") -> dict[str, Any]:
     }
 
 
-def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federation") -> bytes:
+def result_bytes(
+    job: "Job", at: "Position", test: "Tally", federation: "Federation", more: Mapping[str, Any]
+) -> bytes:
     # The first round waits for the workers to start, so it counts only if it is alone.
     later_seconds = at.seconds - at.first_round_seconds
     delivery = job.delivery()
@@ -122,6 +125,7 @@ def result_bytes(job: "Job", at: "Position", test: "Tally", federation: "Federat
         "classes": job.blueprint.classes,
         "accuracy": test.accuracy,
         "accuracy_over_link": test.accuracy_over_link,
+        **more,
         "not_scored_over_link": test.not_scored_over_link,
         "ceiling": job.dataset.ceiling if job.dataset else None,
         "diverged": at.diverged,

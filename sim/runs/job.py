@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
 from flower_amc import plugins
-from flower_amc.data import Dataset, load_dataset, partition
-from flower_amc.data.names import natural_order, spelling_free
+from flower_amc.data import Dataset, load_dataset, shared_out
+from flower_amc.data.names import joint_classes
 from flower_amc.errors import InputError
 from flower_amc.link import Transmission, Usage, send
 from flower_amc.link.placement import weakest_client
@@ -29,8 +28,9 @@ from sim.methods import complete, find_method
 class Job:
     blueprint: Blueprint
     method: Method
-    dataset: Dataset | None  # None where the nodes hold the frames
-    shares: list[np.ndarray]  # each client's rows of the training frames
+    source: Dataset | None  # as loaded; None where the nodes hold the frames
+    dataset: Dataset | None  # as the clients have it
+    holdings: Sequence[Holding]
     mean_frames: float  # training frames a client
     trainer_bytes: int
     saved: dict[str, Any] | None = None  # the state to go on from
@@ -48,7 +48,7 @@ class Job:
         """Of what the settings only name, so that a resume can tell if it has changed."""
         is_file = self.settings.data.source != "synthetic"
         return {
-            "the data": self.dataset.fingerprint() if self.dataset and is_file else None,
+            "the data": self.source.fingerprint() if self.source and is_file else None,
             **plugins.digests(self.settings.plugin_names),
         }
 
@@ -66,11 +66,13 @@ class Job:
 
 
 def _joint_blueprint(settings: Settings, holdings: Sequence[Holding]) -> Blueprint:
-    lengths = sorted({holding.frame_length for holding in holdings})
+    lengths = sorted({str(holding.frame_length) for holding in holdings})
     if len(lengths) > 1:
-        raise InputError(f"The nodes' frames differ in length ({lengths}): set data.frame-length.")
-    names = {spelling_free(name): name for holding in holdings[::-1] for name in holding.classes}
-    return Blueprint(settings, tuple(natural_order(names.values())), lengths[0])
+        raise InputError(
+            f"The nodes' frames differ in length ({', '.join(lengths)}): set data.frame-length."
+        )
+    classes = joint_classes([holding.classes for holding in holdings])
+    return Blueprint(settings, classes, holdings[0].frame_length)
 
 
 def _try_plugin_hops(blueprint: Blueprint) -> None:
@@ -99,14 +101,14 @@ def prepare(
     settings: Settings, dataset: Dataset | None = None, holdings: Sequence[Holding] = ()
 ) -> Job:
     settings = complete(settings)
-    shares: list[np.ndarray] = []
+    shared = None
     if holdings:
         blueprint, frames = _joint_blueprint(settings, holdings), sum(h.frames for h in holdings)
     else:
         dataset = dataset or load_dataset(settings)
-        shares = partition(dataset.train, settings.data, settings.clients, settings.seed)
+        shared = shared_out(dataset, settings)
         blueprint = Blueprint(settings, dataset.classes, dataset.frame_length)
-        frames = len(dataset.train)
+        frames = sum(map(len, shared.shares or ()))
     trainer_bytes = blueprint.check(sample_size(blueprint) if settings.recalibrate else 0)
     try:
         with seeded_globals(settings.seed, "server", 0):
@@ -123,4 +125,6 @@ def prepare(
     require_memory(
         trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
     )
-    return Job(blueprint, method, dataset, shares, frames / settings.clients, trainer_bytes)
+    return Job(
+        blueprint, method, dataset, shared, holdings, frames / settings.clients, trainer_bytes
+    )

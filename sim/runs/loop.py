@@ -17,13 +17,13 @@ from flower_amc.data.identity import seen_in_training
 from flower_amc.errors import InputError, RunError
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
-from flower_amc.settings.sources import NAMED_SOURCES
 from flower_amc.strategy import Late, Round, scoring
 from flower_amc.strategy.federation import Federation
 from flower_amc.threads import computing
 from sim.progress import Advance
 from sim.roll_call import Roll
 from sim.runs import checkpoint, formats
+from sim.runs.clients import client_figures, client_rows
 from sim.runs.job import Job
 from sim.runs.position import Position
 from sim.runs.scorer import Scorer
@@ -97,13 +97,17 @@ class Loop:
             self.write(formats.STATISTICS, formats.model_bytes(scorer.link_statistics))
         if scorer.personal_weights:
             self.write(formats.PERSONAL, formats.model_bytes(scorer.personal_weights))
-        shown = None if job.private else job.dataset
-        if shown and self.settings.data.source not in NAMED_SOURCES:
-            self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(shown))))
+        if job.source and self.settings.data.files and not job.private:
+            self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(job.source))))
         if state := self.method.inference_state():
             self.write(formats.METHOD, checkpoint.dumps(state))
-        self.write(formats.SAMPLES, formats.sample_bytes(shown))
-        self.write(formats.RESULT, formats.result_bytes(job, self.at, test, self.federation))
+        shows_frames = not job.private and job.blueprint.view != "raw"
+        self.write(formats.SAMPLES, formats.sample_bytes(job.dataset if shows_frames else None))
+        self.write(formats.CLIENTS, formats.csv_bytes(client_rows(job, test, self.federation)))
+        figures = client_figures(job, test)
+        self.write(
+            formats.RESULT, formats.result_bytes(job, self.at, test, self.federation, figures)
+        )
 
     def _play(self) -> None:
         at, start = self.at, time.perf_counter()
@@ -128,7 +132,8 @@ class Loop:
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
         at.steps += len(losses)
         at.rounds_unchanged += not losses
-        at.loss_sum += sum(map(float, losses))
+        at.loss_sum += sum(float(loss) for loss in losses if loss is not None)
+        at.tells_losses &= None not in losses
         at.diverged = not math.isfinite(at.loss_sum)
         at.seconds += time.perf_counter() - start
         at.first_round_seconds = at.first_round_seconds or at.seconds
@@ -144,7 +149,7 @@ class Loop:
             {
                 "round": at.round,
                 "steps": at.steps,
-                "loss": at.loss_sum / steps if steps and not self.job.private else None,
+                "loss": at.loss_sum / steps if steps and at.tells_losses else None,
                 "accuracy": score.accuracy,
                 "accuracy_over_link": score.accuracy_over_link,
                 **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},

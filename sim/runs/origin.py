@@ -14,7 +14,6 @@ from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset
 from flower_amc.errors import InputError
 from flower_amc.settings import Settings
-from flower_amc.settings.sources import NAMED_SOURCES
 from sim.runs import formats
 
 
@@ -47,15 +46,15 @@ class Origin:
         return moved if moved.exists() else Path(path)
 
     def located(self, settings: Settings) -> Settings:
-        if settings.data.source in NAMED_SOURCES:
+        was, before = settings.data, self.fingerprints.get("the data")
+        if not was.files:
             return settings
-        was, now = Path(settings.data.source), self.find(settings.data.source)
-        data = settings.data.model_copy(update={"source": str(now)})
-        moved, before = (
-            settings.model_copy(update={"data": data}),
-            self.fingerprints.get("the data"),
-        )
-        if before and now != was and was.exists():  # a copy, or another file of the same name
+        files = tuple(str(self.find(file)) for file in was.files)
+        now = {"source": files[0] if isinstance(was.source, str) else files}
+        now |= {"test_source": str(self.find(was.test_source))} if was.test_source else {}
+        moved = settings.model_copy(update={"data": was.model_copy(update=now)})
+        # A copy, or other files of the same names?
+        if before and moved != settings and all(Path(file).exists() for file in was.files):
             with contextlib.suppress(InputError):
                 if load_dataset(moved).fingerprint() == before:
                     return moved

@@ -23,6 +23,7 @@ class Position:
     seconds: float = 0.0  # in rounds; scoring and checkpoints are not counted
     first_round_seconds: float = 0.0
     loss_sum: float = 0.0  # since the last row of the history
+    tells_losses: bool = True
     diverged: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
     distributions: list[dict[str, Any]] = field(default_factory=list)

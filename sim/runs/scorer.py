@@ -1,8 +1,7 @@
 """Score the model of the moment: on the server's frames, or on each node's own."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,21 +15,25 @@ from flower_amc.metrics.statistics import (
     OVER_LINK,
     by_way,
     moments,
-    norms_of,
     settled,
 )
+from flower_amc.models.weights import norms_of
 from flower_amc.strategy import Learner, Round, Weights, scoring
 from flower_amc.strategy.inference import Trained
 from sim.runs import checkpoint
 from sim.runs.job import Job
 
-MOST_PERSONAL_MODELS = 100
+MOST_MODELS_A_CURVE = 100
+STORED = "stored"  # marks a client whose model the folder has
 _QUANTILES = np.linspace(0, 1, 101)
 
 
-def personal_clients(clients: int, frames: int) -> list[int]:
-    count = min(clients, MOST_PERSONAL_MODELS, frames)
-    return [place * clients // count for place in range(count)]
+def personal_clients(frames: Frames, part: str) -> list[int]:
+    """Those that own any of them, and client 0, whose model is the run's. Curves take a sample."""
+    owners = np.unique(np.asarray(frames.owners))
+    owners = owners[owners >= 0]
+    stride = 1 if part == "test" else -(-len(owners) // MOST_MODELS_A_CURVE)
+    return sorted({0, *owners[::stride].tolist()})
 
 
 class Scorer:
@@ -49,7 +52,7 @@ class Scorer:
             type(method), method.crossings(), method.inference_state(), round.number, rounds
         )
         score = self._here if self.job.dataset else self._at_nodes
-        total = reduce(add, score(round, part, trained))
+        total = Tally.total(score(round, part, trained))
         round.federation.complete_call()
         return total
 
@@ -67,18 +70,20 @@ class Scorer:
 
         def model_of(client: int) -> tuple[nn.Module, Weights]:
             module, owner = self.model.module, client if method.personal else None
-            rows = np.arange(len(dataset.train)) if owner is None else job.shares[owner]
+            shares = dataset.shares or []
+            rows = np.sort(np.concatenate(shares)) if owner is None else shares[owner]
             measure = partial(moments, module, dataset.train, rows, job.blueprint, trained, owner)
             self._load(method.whole_model(round, client), lambda s: [(measure(s), 1)])
             if part == "test" and method.personal:
                 self._keep(client)
             return module, self.link_statistics
 
-        owners = personal_clients(job.settings.clients, len(frames)) if method.personal else None
+        owners = personal_clients(frames, part) if method.personal else None
         return [tally_models(model_of, owners, frames, job.blueprint, trained)]
 
     def _keep(self, client: int) -> None:
         """What clients have in common is kept once: they come last to first."""
+        self.personal_weights[f"{client}/{STORED}"] = torch.ones(1, dtype=torch.bool)
         sent = {OVER_LINK + name: tensor for name, tensor in self.link_statistics.items()}
         for name, tensor in (self.model.weights() | sent).items():
             if name not in self._later or not torch.equal(self._later[name], tensor.cpu()):

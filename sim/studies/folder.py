@@ -26,6 +26,7 @@ _FIGURES: tuple[str, ...] = (
     "steps",
 )
 _FIGURES += ("rounds_unchanged", "validation_accuracy", "clock_s", "energy_j", "late_replies")
+_FIGURES += ("accuracy_mean_client", "accuracy_worst_client", "accuracy_spread", "clients_unscored")
 _FIGURES += ("clock_s_to_target", "bits_to_target", "energy_j_to_target", "steps_to_target")
 _OF_A_HOP = ("values", "bits", "median_snr_db", "snr_db")
 _TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s"}

@@ -20,9 +20,13 @@ _MOST_FRAMES_A_BLOCK = 128
 def classify(run: Run, file: Path, reading: DataSettings) -> dict[str, Any]:
     """A label and a confidence a frame, and as verdict the class of highest mean probability."""
     model, blueprint = load_model(run)
-    catalog = open_catalog(
-        file, reading.model_copy(update={"frame_length": blueprint.frame_length})
-    )
+    size = blueprint.frame_length
+    as_trained = {"frame_length": size} if isinstance(size, int) else {"view": "raw"}
+    catalog = open_catalog(file, reading.model_copy(update=as_trained))
+    if catalog.raw_shape and catalog.raw_shape != blueprint.input_shape:
+        raise InputError(
+            f"{file} has frames of shape {catalog.raw_shape}, not {blueprint.input_shape}."
+        )
     rows = np.arange(len(catalog))
     if catalog.annotated:  # bursts that training passed over, such as a pilot tone
         passed_over = {spelling_free(name) for name in run.result["classes_left_out"]}
@@ -32,7 +36,7 @@ def classify(run: Run, file: Path, reading: DataSettings) -> dict[str, Any]:
         rows = rows[~np.isin(catalog.labels, skipped)]
         if not len(rows):
             raise InputError(f"{file} has only annotations of classes that the run left out.")
-    block = max(1, min(_MOST_FRAMES_A_BLOCK, _BLOCK_SAMPLES // blueprint.frame_length))
+    block = max(1, min(_MOST_FRAMES_A_BLOCK, _BLOCK_SAMPLES // catalog.frame_length))
     guesses, confidences = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
     votes = np.zeros(len(blueprint.classes))
     with evaluating(model):
@@ -43,7 +47,8 @@ def classify(run: Run, file: Path, reading: DataSettings) -> dict[str, Any]:
             if not np.isfinite(probabilities).all():
                 raise InputError(f"The model in {run.path} diverged, and cannot classify.")
             guesses[at], confidences[at] = probabilities.argmax(1), probabilities.max(1)
-            votes += probabilities[frames.any(axis=1)].sum(0)  # silence has no say
+            heard = frames.reshape(len(frames), -1).any(axis=1) | bool(catalog.raw_shape)
+            votes += probabilities[heard].sum(0)  # silence has no say
     if not votes.any():
         raise InputError(f"Every sample of {file} is zero.")
     return {

@@ -10,26 +10,30 @@ from flower_amc.metrics.scoring import tally_models
 from flower_amc.threads import computing
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import changed, load_method, load_model, personal_models, unseen_data
+from sim.trained.model import (
+    as_clients_have,
+    changed,
+    load_method,
+    load_model,
+    personal_models,
+    unseen_data,
+)
 
 
 def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A row for each combination of `over`, scored on test frames."""
     (model, blueprint), trained = load_model(run, with_link=True), load_method(run)
     owners, model_of = personal_models(run, model)
-    personal = run.result["personal"]
     conditions = [(keys, changed(blueprint.settings, keys)) for keys in combinations(over)]
     loaded: dict[str, Dataset] = {}
     rows = []
     for keys, settings in conditions:
         key = dataset_key(settings)
         loaded = loaded if key in loaded else {key: unseen_data(run, settings)}
-        dataset = loaded[key]
+        dataset = as_clients_have(loaded[key], settings, bool(owners))
         there = replace(blueprint, settings=settings)
         with computing(settings.threads.server or 1):
-            score = tally_models(
-                model_of, owners if personal else None, dataset.test, there, trained
-            )
+            score = tally_models(model_of, owners, dataset.test, there, trained)
         rows.append(
             {
                 **keys,
@@ -37,8 +41,8 @@ def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:
                 "accuracy_over_link": score.accuracy_over_link,
                 "not_scored_over_link": score.not_scored_over_link,
                 "ceiling": dataset.ceiling if settings.data.classes == blueprint.classes else None,
-                "frames": len(dataset.test),
-                "models": len(owners),
+                "frames": sum(map(sum, score.confusion)),
+                "models": len(owners or [0]),
             }
         )
     return rows

@@ -11,7 +11,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from flower_amc import plugins
-from flower_amc.data import Dataset, load_dataset
+from flower_amc.data import Dataset, load_dataset, shared_out
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
@@ -21,17 +21,17 @@ from flower_amc.metrics.statistics import by_way
 from flower_amc.models import Blueprint, load_weights
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
-from flower_amc.settings.sources import NAMED_SOURCES, flatten
+from flower_amc.settings.sources import flatten
 from flower_amc.strategy import Method
 from flower_amc.strategy.inference import Trained
 from sim.methods import find_method
 from sim.options import given_options, with_own_options
 from sim.runs import checkpoint, formats
 from sim.runs.folder import Run, RunFolder
-from sim.runs.scorer import personal_clients
+from sim.runs.scorer import STORED
 from sim.trust import require_trust
 
-_CHANGEABLE = ("uplink.", "downlink.", "link.", "cell.", "data.")
+_CHANGEABLE = ("uplink.", "downlink.", "link.", "cell.", "receivers.", "data.")
 
 
 def use_plugins(run: Run, references: list[str]) -> None:
@@ -89,7 +89,7 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Other conditions for a trained model. Another source starts from that source's defaults."""
     keys = flatten(changes)
     for key in keys:
-        if not key.startswith(_CHANGEABLE) or key == "data.view":
+        if not key.startswith(_CHANGEABLE) or key in ("data.view", "data.augment"):
             raise InputError(f"'{key}' cannot change after training: vary the link or the data.")
     if keys.get("data.source", settings.data.source) != settings.data.source:
         kept = DataSettings(view=settings.data.view, frame_length=settings.data.frame_length)
@@ -121,15 +121,15 @@ def _seen(run: Run) -> Seen:
 
 def unseen_data(run: Run, settings: Settings) -> Dataset:
     """The data of `settings` in the model's classes, without a test frame that it trained on."""
-    if settings.data.source == run.settings.data.source:
-        source = RunFolder(run.path).origin().located(run.settings).data.source
-        settings = settings.model_copy(
-            update={"data": settings.data.model_copy(update={"source": source})}
-        )
+    own, found = run.settings.data, RunFolder(run.path).origin().located
+    kept = [k for k in ("source", "test_source") if getattr(settings.data, k) == getattr(own, k)]
+    if "source" in kept:
+        where = {key: getattr(found(run.settings).data, key) for key in kept}
+        settings = settings.model_copy(update={"data": settings.data.model_copy(update=where)})
     dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
-    if {settings.data.source, run.settings.data.source} & set(NAMED_SOURCES):
+    if not (settings.data.files and own.files):
         return dataset
-    if dataset.frame_length != run.result["frame_length"]:
+    if not np.array_equal(dataset.frame_length, run.result["frame_length"]):
         raise InputError("Frames of another length could overlap those that it trained on.")
     test = unseen_test_frames(dataset, _seen(run))
     if not len(test):
@@ -137,12 +137,17 @@ def unseen_data(run: Run, settings: Settings) -> Dataset:
     return replace(dataset, test=test)
 
 
-def personal_models(run: Run, model: nn.Module) -> tuple[list[int], ModelOf]:
-    """The clients whose models the folder holds, and a loader to call for each, last to first."""
+def as_clients_have(dataset: Dataset, settings: Settings, are_owned: bool) -> Dataset:
+    """As the clients have them, where that matters."""
+    return shared_out(dataset, settings) if are_owned or settings.receivers.differ else dataset
+
+
+def personal_models(run: Run, model: nn.Module) -> tuple[list[int] | None, ModelOf]:
+    """The clients whose own models are stored, and a loader to call for each, last to first."""
     statistics, by_client = link_statistics(run), dict[int, dict[str, Any]]()
     for key, tensor in _tensors_in(run.path / formats.PERSONAL).items():
         client, _, name = key.partition("/")
-        by_client.setdefault(int(client), {})[name] = tensor
+        by_client.setdefault(int(client), {}).update({} if name == STORED else {name: tensor})
 
     def model_of(client: int) -> tuple[nn.Module, dict[str, Tensor]]:
         own, sent = by_way(by_client.get(client, {}))
@@ -150,5 +155,4 @@ def personal_models(run: Run, model: nn.Module) -> tuple[list[int], ModelOf]:
         statistics.update(sent)
         return model, statistics
 
-    frames = int(np.sum(run.result["confusion"]))
-    return personal_clients(run.settings.clients, frames) if by_client else [0], model_of
+    return sorted(by_client) or None, model_of

@@ -27,7 +27,14 @@ from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.inference import Inference, Trained
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import changed, load_method, load_model, personal_models, unseen_data
+from sim.trained.model import (
+    as_clients_have,
+    changed,
+    load_method,
+    load_model,
+    personal_models,
+    unseen_data,
+)
 
 ATTACK_STEPS = 300
 _MOST_KNOWN_FRAMES = 1500
@@ -61,10 +68,6 @@ def _stand_in(blueprint: Blueprint, upper: nn.Module, cut: int, known: Frames) -
 
     minimise(lower, loss_of, len(known), ATTACK_STEPS)
     return lower
-
-
-def _first(frames: Frames, count: int) -> Frames:
-    return Frames(frames.iq[:count], frames.labels[:count], frames.snr_db[:count])
 
 
 def _as_images(values: torch.Tensor, view: str) -> torch.Tensor:
@@ -120,23 +123,24 @@ def is_attackable(run: Run) -> bool:
 def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
     model, trained = load_model(run, with_link=True)
     model, method = model.cpu(), load_method(run)
+    if trained.view == "raw":
+        raise InputError("privacy measures what is told of a constellation: it needs radio frames.")
+    owners, model_of = personal_models(run, model)  # client 0's comes last, and is attacked
     leaks = []
     for keys in combinations(over):
         settings = changed(trained.settings, keys).model_copy(update={"device": "cpu"})
-        dataset = unseen_data(run, settings)
+        dataset = as_clients_have(unseen_data(run, settings), settings, bool(owners))
         blueprint = Blueprint(settings, trained.classes, dataset.frame_length)
         known, target = (
-            _first(dataset.validation, _MOST_KNOWN_FRAMES),
-            _first(dataset.test, _MOST_TARGET_FRAMES),
+            dataset.validation[:_MOST_KNOWN_FRAMES],
+            dataset.test[:_MOST_TARGET_FRAMES],
         )
         if np.bincount(target.labels).max() < LEAST_FRAMES_A_CLASS:
             raise InputError("Measuring privacy needs at least four test frames of one class.")
         with seeded_globals(settings.seed, "attack"):
             leak = _attack(model, blueprint, method, known, target)
-        owners, model_of = personal_models(run, model)  # client 0's comes last, and is attacked
-        scored = owners if run.result["personal"] else None
         accuracy = tally_models(
-            model_of, scored, dataset.test, blueprint, method
+            model_of, owners, dataset.test, blueprint, method
         ).accuracy_over_link
         leaks.append(
             Leak(

@@ -40,6 +40,8 @@ def open_catalog(path: Path, data: DataSettings) -> Catalog:
         raise InputError(f"{path}: {error}") from error
     except Exception as error:  # each library has its own for a damaged file
         raise InputError(f"{path} is truncated, damaged or not of its format: {error}") from error
+    if data.view == "raw" and not catalog.raw_shape:
+        raise InputError(f"{path} holds radio samples, and data.view=raw is for arrays.")
     if not len(catalog):
         raise InputError(f"{path} holds no frames.")
     return catalog

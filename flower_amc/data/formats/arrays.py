@@ -1,6 +1,7 @@
 """A catalog from named arrays, whichever container they came in."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -75,7 +76,8 @@ def _layout(samples: Any, counts: set[int], asked: str | None, frames_first: boo
         usual = "complex (N, L), or real (N, 2, L) or (N, L, 2)"
         raise InputError(
             f"{about}. Expected {f'data.layout={asked}' if asked else usual}, "
-            f"with L at least {_LEAST_SAMPLES} and a label for each of the N frames."
+            f"with L at least {_LEAST_SAMPLES} and a label for each of the N frames. "
+            "For other data than radio frames, set data.view=raw."
         )
     if len(fitting) > 1:
         raise InputError(f"{about}, which is ambiguous. Set data.layout to {' or '.join(fitting)}.")
@@ -158,6 +160,30 @@ def with_overlap_noted(catalog: Catalog) -> Catalog:
     )
 
 
+def _in_runs(samples: Any, axis: int, rows: np.ndarray) -> np.ndarray:
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)  # slices are quick on disk
+    pieces = [samples[(*[slice(None)] * axis, slice(run[0], run[-1] + 1))] for run in runs]
+    return np.concatenate(pieces, axis)
+
+
+def _raw_catalog(path: Path, arrays: Mapping[str, Any], samples: Any, labels: Any) -> Catalog:
+    frames, *shape = samples.shape or (0,)
+    if samples.dtype.kind not in "iuf" or not shape or 0 in shape:
+        raise InputError(
+            f"its frames are {samples.dtype} of shape {samples.shape}, but data.view=raw takes "
+            "real numbers, with a frame in each row."
+        )
+    if labels is not None and frames not in (labels.size, labels.shape[0] if labels.ndim else 0):
+        raise InputError(f"it has labels of shape {labels.shape} for {frames} rows of frames.")
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        return _in_runs(samples, 0, rows).astype(np.float32)
+
+    classes, indices = _labels(labels, frames, _find(arrays, _CLASS_NAMES))
+    snrs = _snrs(_find(arrays, _SNRS), frames)
+    return Catalog(path, classes, indices, snrs, math.prod(shape), read, raw_shape=tuple(shape))
+
+
 def catalog_of(
     path: Path, arrays: Mapping[str, Any], data: DataSettings, frames_first: bool = True
 ) -> Catalog:
@@ -165,6 +191,8 @@ def catalog_of(
     samples, labels = _samples_of(arrays, data), _find(arrays, _LABELS)
     if labels is not None and (labels.ndim > 2 or not labels.size):
         raise InputError(f"its labels have shape {labels.shape}, not one for each frame.")
+    if data.view == "raw":
+        return _raw_catalog(path, arrays, samples, labels)
     if (
         _is_vector(samples)
         and (samples.dtype.kind == "c" or samples.dtype.names)
@@ -187,9 +215,7 @@ def catalog_of(
         )
 
     def read(rows: np.ndarray) -> np.ndarray:
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)  # slices are quick on disk
-        pieces = [samples[(*[slice(None)] * axes[0], slice(run[0], run[-1] + 1))] for run in runs]
-        block = as_complex(np.concatenate(pieces, axes[0])).transpose(axes)
+        block = as_complex(_in_runs(samples, axes[0], rows)).transpose(axes)
         if block.dtype.kind == "u":
             block = block - np.iinfo(block.dtype).max / 2
         return (

@@ -27,23 +27,24 @@ class Catalog:
     starts: np.ndarray | None = None
     reach: int = 0  # samples beyond its ends that filtering mixes into a frame
     annotated: bool = False
+    raw_shape: tuple[int, ...] = ()  # if frames are read as they are; `frame_length` is their size
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
-        """Ascending `rows`, checked, at unit RMS."""
+        """Ascending `rows`, checked, and at unit RMS unless they are raw."""
         try:
             with np.errstate(all="ignore"):
                 samples = self.read(rows)
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path} is truncated or damaged: {error}") from error
-        broken = ~np.isfinite(samples).all(axis=1)
+        broken = ~np.isfinite(samples).reshape(len(samples), -1).all(axis=1)
         if broken.any():
             raise InputError(
                 f"{self.path}: frame {rows[broken.argmax()]} has NaN or infinite samples."
             )
-        return unit_rms(samples)
+        return samples if self.raw_shape else unit_rms(samples)
 
 
 def index_labels(names: list[str | None]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -1,0 +1,68 @@
+"""A data set from one file or a file a client, with or without a file of test frames."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from flower_amc.data.frames import SHARES, Dataset, Frames, joined
+from flower_amc.data.identity import fingerprints
+from flower_amc.data.names import joint_classes, relabelled, spelling_free
+from flower_amc.data.selection import read_dataset
+from flower_amc.errors import InputError
+from flower_amc.randomness import generator
+from flower_amc.settings import DataSettings
+
+_WITHOUT_TEST, _ALL_FOR_TEST = (0, 1, 0), (2, 2, 2)
+
+
+def read_files(data: DataSettings, seed: int) -> Dataset:
+    uses = _WITHOUT_TEST if data.test_source else None
+    datasets = [read_dataset(Path(file), data, seed, uses) for file in data.files]
+    dataset = _of_each_client(datasets, data, seed) if data.partition == "files" else datasets[0]
+    return _with_test_file(dataset, data, seed) if data.test_source else dataset
+
+
+def _require_alike(dataset: Dataset, first: Dataset, file: str) -> None:
+    if dataset.frame_length != first.frame_length:
+        raise InputError(
+            f"The frames of {file} have the size {dataset.frame_length}, not {first.frame_length}."
+        )
+
+
+def _of_each_client(datasets: list[Dataset], data: DataSettings, seed: int) -> Dataset:
+    """Each is split as it would be on a node of its own."""
+    classes = joint_classes([dataset.classes for dataset in datasets])
+    for file, dataset in zip(data.files, datasets, strict=True):
+        _require_alike(dataset, datasets[0], file)
+    datasets, parts, places = [relabelled(each, classes) for each in datasets], [], {}
+    for name in SHARES:
+        frames = joined([getattr(dataset, name) for dataset in datasets])
+        order = generator(seed, "files", name).permutation(len(frames))
+        order = np.sort(order) if name == "train" else order  # a scored batch has all kinds
+        parts.append(frames[order])
+        if all(dataset.places for dataset in datasets):
+            places[name] = np.concatenate([(each.places or {})[name] for each in datasets])[order]
+    left_out = {name for dataset in datasets for name in dataset.left_out} - set(classes)
+    span = max(dataset.span for dataset in datasets)
+    train, validation, test = parts
+    return Dataset(
+        classes, train, validation, test, None, tuple(sorted(left_out)), places or None, span
+    )
+
+
+def _with_test_file(dataset: Dataset, data: DataSettings, seed: int) -> Dataset:
+    file, whole = str(data.test_source), data.model_copy(update={"frames_per_class": None})
+    own = read_dataset(Path(file), whole, seed, _ALL_FOR_TEST)
+    _require_alike(own, dataset, file)
+    known = set(map(spelling_free, dataset.classes))
+    if new := [name for name in own.classes if spelling_free(name) not in known]:
+        raise InputError(f"{file} has the class '{new[0]}', which the training frames lack.")
+    test: Frames = relabelled(own, dataset.classes).test
+    trained_on = np.isin(fingerprints(test.iq), fingerprints(dataset.train.iq))
+    if trained_on.mean() > 0.5:
+        raise InputError(f"Most frames of {file} are training frames too.")
+    places = (
+        dataset.places and own.places and dataset.places | {"test": own.places["test"][~trained_on]}
+    )
+    return replace(dataset, test=test[~trained_on], places=places or None)

@@ -1,0 +1,26 @@
+"""Quarter turns and mirrors of a frame, which leave its modulation what it is."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+
+def turned_at_random(
+    inputs: torch.Tensor, classes: Sequence[str], rng: np.random.Generator
+) -> torch.Tensor:
+    """Of images (N, 1, Q, I) or samples (N, 2, L), each by one of the square's eight symmetries."""
+    drawn = rng.integers(2, size=(3, len(inputs))).astype(bool)
+    if any(re.search("[sul]sb", name, re.I) for name in classes):  # a mirror swaps the sidebands
+        drawn[2] = drawn[0] ^ drawn[1]
+    masks = torch.from_numpy(drawn).to(inputs.device).view(3, -1, *[1] * (inputs.dim() - 1))
+    is_image = inputs.dim() == 4
+    for mask, axis in zip(masks, (0, 1, None), strict=True):
+        if axis is None:
+            changed = inputs.transpose(2, 3) if is_image else inputs.flip(1)
+        else:
+            signs = inputs.new_tensor([[2 * axis - 1], [1 - 2 * axis]])
+            changed = inputs.flip(3 - axis) if is_image else inputs * signs
+        inputs = torch.where(mask, changed, inputs)
+    return inputs
