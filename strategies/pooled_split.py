@@ -6,122 +6,87 @@ import torch
 from torch import Tensor
 
 from flower_amc.models import Blueprint
-from flower_amc.strategy import Client, Late, Method, Round, Weights, broadcast, digital, handler
-from flower_amc.strategy.joint import JointPass, pooled_moments
+from flower_amc.settings import Settings
+from flower_amc.strategy import Client, Learner, Method, Round, Weights, broadcast, handler
 
 
 class PooledClient(Client):
-    def run(self, step: int, size: int, replay: bool) -> tuple[Any, JointPass, Tensor]:
-        """On what this step has brought so far."""
-        learner, (inputs, labels) = (
-            self.learner(slice(self.settings.model.cut)),
-            self.batch(step, size),
-        )
-        learner.load(self.recall("lower"))
-        return learner, JointPass(learner, inputs, self.added("moments", None), replay), labels
-
-    def added(self, name: str, tensor: Tensor | None) -> list[Tensor]:
-        held = list((self.recall(name) or {}).values()) + ([] if tensor is None else [tensor])
-        if tensor is not None:
-            self.keep(name, {str(at): each for at, each in enumerate(held)})
-        return held
-
-    def forget(self) -> None:
-        for name in ("lower", "moments", "slopes"):
-            self.keep(name, None)
+    @property
+    def lower(self) -> Learner:
+        return self.learner(slice(self.settings.model.cut))
 
     @handler
-    def forward(
-        self, step: int, size: int, lower: Weights | None = None, moments: Any = None
-    ) -> Any:
-        if lower is not None:
-            self.forget()
-            self.keep("lower", lower)
-        self.added("moments", moments and moments["pooled"])
-        _, joint, labels = self.run(step, size, replay=False)
-        if joint.outputs is None:
-            return {"moments": digital({"own": joint.own[-1]})}
-        return {"smashed": joint.outputs, "labels": labels}
+    def forward(self, step: int, size: int, weights: Weights) -> dict[str, Any]:
+        (front, _), (inputs, labels) = self.lower.parted_at_batchnorm, self.batch(step, size)
+        self.keep("weights", weights)
+        front.load(weights)
+        return {"smashed": front.forward(inputs), "labels": labels}
 
     @handler
-    def backward(self, step: int, size: int, gradient: Any = None, slope: Any = None) -> Any:
-        slopes = self.added("slopes", slope["own"] if slope else gradient)
-        learner, joint, _ = self.run(step, size, replay=True)
-        if (at_pooled := joint.backward(slopes[0], slopes[1:])) is not None:
-            return {"slope": digital({"pooled": at_pooled})}
-        self.forget()
-        return {"update": {k: p.grad for k, p in learner.parameters.items() if p.grad is not None}}
+    def backward(self, step: int, size: int, gradient: Tensor) -> dict[str, Any]:
+        front, _ = self.lower.parted_at_batchnorm
+        front.load(self.recall("weights"))
+        self.keep("weights", None)
+        front.replay(self.batch(step, size)[0])
+        front.backward(gradient)
+        return {"slopes": {k: p.grad for k, p in front.parameters.items() if p.grad is not None}}
 
     @handler
-    def features(self) -> dict[str, Tensor]:
-        inputs, labels = self.batch(0)
-        learner = self.learner(slice(self.settings.model.cut))
-        return {"smashed": learner.forward(inputs), "labels": labels}
+    def infer(self) -> dict[str, Any]:
+        return {"smashed": self.lower.forward(self.batch(0)[0])}
 
 
 class PooledSplit(Method):
     """Each step joins a few frames of many clients into one batch, with one lower segment."""
 
     client = PooledClient
-    remembers = ("lower", "upper")
+    remembers = ("front", "rest", "upper")
     training_only = remembers
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        cut = self.settings.model.cut
-        self.lower, self.upper = self.learner(slice(cut)), self.learner(slice(cut, None))
+        self.cut = self.settings.model.cut
+        self.lower, self.upper = self.learner(slice(self.cut)), self.learner(slice(self.cut, None))
+        # BatchNorm needs the joined batch, so from the first such layer on, the server trains it.
+        self.front, self.rest = self.lower.parted_at_batchnorm
 
     @classmethod
-    def trainers(cls, settings: Any) -> int:
+    def trainers(cls, settings: Settings) -> int:
         return 1
 
     def play_round(self, round: Round) -> list[float]:
         batch = self.settings.batch_size
         clients = round.draw(min(batch, self.settings.participants))
-        sizes = {c: (batch + at) // len(clients) for at, c in enumerate(clients)}
-        return [self.step(round, step, sizes) for step in range(round.steps if clients else 0)]
+        sizes = {client: (batch + at) // len(clients) for at, client in enumerate(clients)}
+        return [loss for step in range(round.steps) for loss in self.step(round, step, sizes)]
 
-    def step(self, round: Round, step: int, sizes: dict[int, int]) -> float:
-        def ask(handler: str, name: str, values: list[Any]) -> list[dict[str, Any]]:
-            each = zip(sizes.items(), values, strict=True)
-            asked = [(c, {"step": step, "size": size, name: value}) for (c, size), value in each]
-            if len(replies := list(round.ask_each(asked, handler))) < len(asked):
-                raise Late("a batch needs all of its clients")
-            return replies
+    def step(self, round: Round, step: int, sizes: dict[int, int]) -> list[float]:
+        def ask(handler: str, name: str, values: dict[int, Any]) -> list[dict[str, Any]]:
+            asked = [(c, {"step": step, "size": sizes[c], name: v}) for c, v in values.items()]
+            return list(round.ask_each(asked, handler))
 
-        frames, layers = torch.tensor(list(sizes.values())), []
-        replies = ask("forward", "lower", [broadcast(self.lower.weights())] * len(sizes))
-        while "moments" in replies[0]:
-            own = torch.stack([reply["moments"]["own"] for reply in replies]).requires_grad_()
-            layers.append((own, pooled := pooled_moments(own, frames)))
-            replies = ask(
-                "forward", "moments", [broadcast(digital({"pooled": pooled}))] * len(sizes)
-            )
+        sent = ask("forward", "weights", dict.fromkeys(sizes, broadcast(self.front.weights())))
+        parts = {reply["client"]: sizes[reply["client"]] for reply in sent}
+        if sum(parts.values()) < 2:
+            return []
         smashed, labels = (
-            torch.cat([reply[k] for reply in replies]) for k in ("smashed", "labels")
+            torch.cat([reply[key] for reply in sent]) for key in ("smashed", "labels")
         )
-        self.upper.module.zero_grad()  # of a step that came to nothing
-        loss, gradient = self.upper.backward_loss(smashed, labels)
-        assert gradient is not None
-        replies = ask("backward", "gradient", list(gradient.split(frames.tolist())))
-        for own, pooled in reversed(layers):
-            pooled.backward(sum(reply["slope"]["pooled"] for reply in replies))
-            assert own.grad is not None
-            replies = ask("backward", "slope", [digital({"own": slope}) for slope in own.grad])
-        for name in replies[0].get("update", ()):
-            parameter, parts = self.lower.parameters[name], [r["update"][name] for r in replies]
-            parameter.grad = torch.empty_like(parameter).copy_(torch.stack(parts).sum(0))
-        self.lower.track([pooled.detach() for _, pooled in layers])
-        for learner in (self.lower, self.upper):
+        loss, gradient = self.upper.backward_loss(self.rest.forward(smashed), labels)
+        joined: Any = self.rest.backward(gradient)  # type: ignore[arg-type]
+        gradients = dict(zip(parts, joined.split(list(parts.values())), strict=True))
+        for reply in ask("backward", "gradient", gradients):
+            self.front.add_gradients(reply["slopes"])
+        for learner in (self.front, self.rest, self.upper):
             learner.step(round.progress(step))
-        return loss
+        return [loss]
 
     def whole_model(self, round: Round, client: int) -> Weights:
         return {**self.lower.weights(), **self.upper.weights()}
 
     def crossings(self) -> list[str]:
-        return [f"uplink:{self.settings.model.cut}"]
+        return [f"uplink:{self.cut}"]
 
     def infer(self, round: Round) -> None:
-        (sent,) = round.ask_all("features")
+        (sent,) = round.ask_all("infer")
         self.upper.forward(sent["smashed"])

@@ -7,12 +7,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
 from flower_amc.models.volumes import Conv, Norm, Regroup
+from flower_amc.models.weights import norms_of
 
 _BLOCK = 16  # channels in an AVX-512 register
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
@@ -105,3 +106,18 @@ class SmallMaps(nn.Sequential):
         if self.training:  # whatever the stage before gave, so that a cut changes no bit
             input = input.contiguous(memory_format=torch.channels_last)
         return super().forward(input)
+
+
+def before_and_from_batchnorm(stages: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:
+    """The same layers in two sequences. A block that is no plain sequence stays whole."""
+    front, rest = list[nn.Module](), [stages]
+    while rest:
+        if type(rest[0]) in (nn.Sequential, LargeMaps, SmallMaps) and (
+            not front or norms_of(rest[0])
+        ):
+            rest[:1] = list(cast(nn.Sequential, rest[0]))
+        elif norms_of(rest[0]):
+            break
+        else:
+            front.append(rest.pop(0))
+    return nn.Sequential(*front), nn.Sequential(*rest)

@@ -11,7 +11,6 @@ from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.caches import resident
 from flower_amc.channel.gradients import at_segment, expect_gradient
-from flower_amc.clock.operations import Work
 from flower_amc.data.frames import Dataset, as_tensor, render
 from flower_amc.errors import RunError
 from flower_amc.models import Blueprint
@@ -174,9 +173,6 @@ class Segment:
     def forward(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The outputs for this step's batch, and its labels."""
         expect_gradient(self.client._state, step)
-        return self._forward(step)
-
-    def _forward(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         learner = self.load()
         inputs, labels = self.client.batch(step)
         outputs = learner.forward(inputs)
@@ -186,8 +182,8 @@ class Segment:
     def backward(self, step: int, gradient: torch.Tensor) -> None:
         """Finish the step, given the gradient at the outputs."""
         if self.learner.graph_of != (self.client.index, self.client.round, step):
-            with Work():  # the resident learner has served someone else since, at no one's cost
-                self._forward(step)
+            # The resident learner has served someone else since.
+            self.load().replay(self.client.batch(step)[0])
         self.learner.graph_of, client = None, self.client
         self.learner.backward(at_segment(gradient, client._state, client.settings, step))
         self.learner.step(self.client.progress(step))

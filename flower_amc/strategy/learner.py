@@ -1,6 +1,5 @@
 """Some stages of the model, with their optimiser."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from flower_amc.clock.operations import Meter
+from flower_amc.clock.operations import Meter, Work
 from flower_amc.models import Blueprint, load_weights, weights_of
 from flower_amc.models.blueprint import placed
-from flower_amc.models.stages import first_order_only
+from flower_amc.models.stages import before_and_from_batchnorm, first_order_only
 from flower_amc.models.weights import norms_of
 from flower_amc.strategy.optimizers import rate_factor, update
 from flower_amc.strategy.payloads import Weights, peek
@@ -32,16 +31,20 @@ class Learner:
     """`stages` of the model, starting from the seed's initial weights."""
 
     def __init__(self, blueprint: Blueprint, stages: slice = slice(None)) -> None:
-        self._hold(blueprint.build()[stages], blueprint, stages)
+        self._hold(blueprint.build()[stages], blueprint, not stages.start)
+        self._meter()
+
+    def _meter(self) -> None:
         self.module.register_forward_hook(Meter(self.module, self._is_first))
 
-    def _hold(self, module: nn.Module, blueprint: Blueprint, stages: slice) -> None:
+    def _hold(self, module: nn.Module, blueprint: Blueprint, is_first: bool) -> None:
+        self.blueprint = blueprint
         self.settings, self.device, self.module = blueprint.settings, blueprint.device, module
         self.parameters = dict(self.module.named_parameters())
         self.optimizer_state: dict[str, torch.Tensor] = {}
         self.lr = self.settings.lr
         self._tensors = self.module.state_dict()
-        self._is_first = not stages.start
+        self._is_first = is_first
         self._graph: list[torch.Tensor] = []
         self.graph_of: object = None  # whose batch that is, where clients share this learner
 
@@ -50,17 +53,16 @@ class Learner:
         """Its BatchNorm layers that are not frozen, by the beginning of their tensors' names."""
         return norms_of(self.module)
 
-    @torch.no_grad()
-    def track(self, moments: Sequence[torch.Tensor]) -> None:
-        """Move those layers' running statistics towards a batch's means and variances."""
-        for layer, (mean, variance) in zip(self.batch_norms.values(), moments, strict=False):
-            layer.running_mean.lerp_(mean.to(self.device), layer.momentum or 0.1)
-            layer.running_var.lerp_(variance.to(self.device), layer.momentum or 0.1)
-
-    @property
-    def live_outputs(self) -> torch.Tensor:
-        """Those of the last `forward`, with their graph."""
-        return self._graph[1]
+    @cached_property
+    def parted_at_batchnorm(self) -> "tuple[Learner, Learner]":
+        """The layers that treat each frame alone, and the rest. Both share its tensors."""
+        front, rest = before_and_from_batchnorm(self.module)
+        parts = Learner.__new__(Learner), Learner.__new__(Learner)
+        parts[0]._hold(front, self.blueprint, self._is_first)
+        parts[1]._hold(rest, self.blueprint, False)
+        for part in parts:
+            part._meter()
+        return parts
 
     def weights(self) -> dict[str, torch.Tensor]:
         """The live tensors: send them or average them before the next step."""
@@ -92,6 +94,18 @@ class Learner:
             outputs = self.module(inputs if self._is_first else inputs.clone()).float()
         self._graph = [inputs, outputs]
         return outputs.detach()
+
+    def replay(self, inputs: torch.Tensor) -> None:
+        """`forward` once more, for its graph alone: a real client would have kept that."""
+        with Work():
+            self.forward(inputs)
+
+    def add_gradients(self, gradients: Weights) -> None:
+        for name, gradient in peek(gradients).items():
+            parameter = self.parameters[name]
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            parameter.grad += gradient.to(self.device)
 
     def backward(self, gradient: torch.Tensor) -> torch.Tensor | None:
         """Carry the outputs' gradient back, adding to the parameters'. Returns the inputs'."""

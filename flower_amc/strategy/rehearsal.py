@@ -35,7 +35,7 @@ class FixedLearner(Learner):
     """Stages of the model under test, which nothing changes."""
 
     def __init__(self, inference: "Inference", stages: slice, on_server: bool) -> None:
-        self._hold(inference.model[stages], inference.blueprint, stages)
+        self._hold(inference.model[stages], inference.blueprint, not stages.start)
         self.inference, self.on_server = inference, on_server
         self.stages = range(len(inference.model))[stages]
 

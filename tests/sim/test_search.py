@@ -48,7 +48,7 @@ def outcome(run):
     return model, run.result["link"], run.result["delivery"], run.history
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(len(BUILT_IN)))
 def test_the_ledger_adds_up_resume_is_exact_and_a_key_acts_or_is_called_idle(
     train, monkeypatch, tmp_path, seed
 ):

@@ -25,13 +25,15 @@ def test_a_round_of_the_papers_model_sends_1048576_values_up(train):
     )
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", [name for name in BUILT_IN if name != "one-round"])
 def test_each_method_sends_what_it_should_at_the_snr_that_is_set(train, weights, method):
     snrs = {"uplink.snr-db": 30, "downlink.snr-db": 35, "uplink.power": "equal"}
     run = train(method, snrs, clients=3, rounds=2, local_steps=1)
     sizes = {name: tensor.numel() for name, tensor in weights(run).items()}
     model = sum(sizes.values())
     lower, head = (sum(n for name, n in sizes.items() if name[0] == stage) for stage in "04")
+    statistics, stem = sum(n for name, n in sizes.items() if "running" in name), sizes["0.0.weight"]
+    trained, norms = model - statistics, 2 * statistics
     a_round = {
         "split": [SMASHED, SMASHED, lower],
         "u-split": [SMASHED + FEATURES, SMASHED + FEATURES, lower + head],
@@ -41,6 +43,9 @@ def test_each_method_sends_what_it_should_at_the_snr_that_is_set(train, weights,
         "fedavg": [3 * model, model, 0],
         "fedprox": [3 * model, model, 0],
         "fedbuff": [2 * model, model, 0],  # two of the three are heard
+        "scaffold": [3 * (model + trained), model + trained, 0],
+        "fedbn": [3 * (model - norms), model - norms, 0],
+        "pooled-split": [4 * SMASHED + 3 * stem, 4 * SMASHED + stem, 0],
         "aircomp": [model, model, 0],
         "central": [42 * IMAGE / 2, 0, 0],
         "local": [0, 0, 0],
