@@ -87,6 +87,7 @@ def _reasons(settings: Settings) -> Reasons:
     if settings.model.name in ("cosines", "mlp"):
         yield ["recalibrate"], f"{settings.model.name} has no BatchNorm"
     if method == "one-round":
+        yield ["model.name"] * (settings.model.name == "cosines"), "one-round takes `cosines`"
         yield _OF_TRAINING, "one-round solves for its classifier, and does not use it"
     if settings.model.name == "pet-cgdnn":
         yield ["model.width"], "pet-cgdnn has its published size"

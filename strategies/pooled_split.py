@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from flower_amc.models import Blueprint
+from flower_amc.randomness import generator
 from flower_amc.settings import Settings
 from flower_amc.strategy import Client, Learner, Method, Round, Weights, broadcast, handler
 
@@ -57,7 +58,8 @@ class PooledSplit(Method):
     def play_round(self, round: Round) -> list[float]:
         batch = self.settings.batch_size
         clients = round.draw(min(batch, self.settings.participants))
-        sizes = {client: (batch + at) // len(clients) for at, client in enumerate(clients)}
+        order = generator(self.settings.seed, "sizes", round.number).permutation(len(clients))
+        sizes = {c: (batch + int(at)) // len(clients) for c, at in zip(clients, order, strict=True)}
         return [loss for step in range(round.steps) for loss in self.step(round, step, sizes)]
 
     def step(self, round: Round, step: int, sizes: dict[int, int]) -> list[float]:

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import subprocess
@@ -25,6 +26,12 @@ TINY = {
     "threads.client": 1,
     "threads.server": 1,
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """The libraries' objects would be walked through again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

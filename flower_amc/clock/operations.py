@@ -112,6 +112,6 @@ class Meter:
                 Work.present = work
         forward, backward = (flops * len(inputs) for flops in self._counts[key])
         work.flops += forward
+        work.frames += len(inputs) * (self._is_first and torch.is_grad_enabled())
         if outputs.requires_grad:
-            work.frames += len(inputs) * self._is_first
             outputs.register_hook(lambda _: spend(backward))

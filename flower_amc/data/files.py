@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from flower_amc.data.frames import SHARES, Dataset, Frames, joined
+from flower_amc.data.frames import SHARES, Dataset, joined
 from flower_amc.data.identity import fingerprints
-from flower_amc.data.names import joint_classes, relabelled, spelling_free
+from flower_amc.data.names import joint_classes, match_classes, relabelled, spelling_free
 from flower_amc.data.selection import read_dataset
 from flower_amc.errors import InputError
 from flower_amc.randomness import generator
@@ -20,7 +20,8 @@ def read_files(data: DataSettings, seed: int) -> Dataset:
     uses = _WITHOUT_TEST if data.test_source else None
     datasets = [read_dataset(Path(file), data, seed, uses) for file in data.files]
     dataset = _of_each_client(datasets, data, seed) if data.partition == "files" else datasets[0]
-    return _with_test_file(dataset, data, seed) if data.test_source else dataset
+    dataset = _with_test_file(dataset, data, seed) if data.test_source else dataset
+    return _without_repeats(dataset) if data.test_source or len(datasets) > 1 else dataset
 
 
 def _require_alike(dataset: Dataset, first: Dataset, file: str) -> None:
@@ -33,6 +34,7 @@ def _require_alike(dataset: Dataset, first: Dataset, file: str) -> None:
 def _of_each_client(datasets: list[Dataset], data: DataSettings, seed: int) -> Dataset:
     """Each is split as it would be on a node of its own."""
     classes = joint_classes([dataset.classes for dataset in datasets])
+    match_classes(data.classes, classes, "the files")
     for file, dataset in zip(data.files, datasets, strict=True):
         _require_alike(dataset, datasets[0], file)
     datasets, parts, places = [relabelled(each, classes) for each in datasets], [], {}
@@ -58,11 +60,20 @@ def _with_test_file(dataset: Dataset, data: DataSettings, seed: int) -> Dataset:
     known = set(map(spelling_free, dataset.classes))
     if new := [name for name in own.classes if spelling_free(name) not in known]:
         raise InputError(f"{file} has the class '{new[0]}', which the training frames lack.")
-    test: Frames = relabelled(own, dataset.classes).test
-    trained_on = np.isin(fingerprints(test.iq), fingerprints(dataset.train.iq))
-    if trained_on.mean() > 0.5:
-        raise InputError(f"Most frames of {file} are training frames too.")
-    places = (
-        dataset.places and own.places and dataset.places | {"test": own.places["test"][~trained_on]}
-    )
-    return replace(dataset, test=test[~trained_on], places=places or None)
+    places = dataset.places and own.places and dataset.places | {"test": own.places["test"]}
+    test = relabelled(own, dataset.classes).test
+    return replace(dataset, test=test, places=places or None)
+
+
+def _without_repeats(dataset: Dataset) -> Dataset:
+    """Files may overlap. A frame stays in the first of the three parts that has it."""
+    known = fingerprints(dataset.train.iq)
+    for name in ("validation", "test"):
+        own = fingerprints(getattr(dataset, name).iq)
+        new = ~np.isin(own, known)
+        if new.mean() < 0.5:
+            raise InputError(f"Most {name} frames are training frames too: the files overlap.")
+        places = dataset.places and dataset.places | {name: dataset.places[name][new]}
+        dataset = replace(dataset, places=places, **{name: getattr(dataset, name)[new]})
+        known = np.concatenate([known, own])
+    return dataset

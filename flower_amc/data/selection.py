@@ -8,7 +8,7 @@ from flower_amc.data.formats import open_catalog
 from flower_amc.data.formats.catalog import Catalog
 from flower_amc.data.frames import SHARES, Dataset, Frames, unit_rms
 from flower_amc.data.identity import fingerprints
-from flower_amc.data.names import match_classes
+from flower_amc.data.names import match_classes, spelling_free
 from flower_amc.data.splitting import assign_parts, evenly_mixed, strata
 from flower_amc.errors import InputError
 from flower_amc.machine import require_memory
@@ -34,7 +34,10 @@ def choose(catalog: Catalog, data: DataSettings, seed: int) -> dict[str, np.ndar
         if not wanted.any():
             has = f"SNRs from {known.min():g} to {known.max():g} dB" if len(known) else "no SNRs"
             raise InputError(f"{catalog.path} has {has}, and no frame at the data.snr-* asked for.")
-    names = match_classes(data.classes, catalog.classes, str(catalog.path)) or catalog.classes
+    asked, held = data.classes, set(map(spelling_free, catalog.classes))
+    if data.partition == "files":  # a client may lack some
+        asked = tuple(name for name in asked if spelling_free(name) in held) or asked
+    names = match_classes(asked, catalog.classes, str(catalog.path)) or catalog.classes
     chosen = {}
     for name in names:
         rows = np.flatnonzero(wanted & (catalog.labels == catalog.classes.index(name)))

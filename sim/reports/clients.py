@@ -1,32 +1,18 @@
 """How clients differ: in their scores, and in what they hold."""
 
-import csv
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from flower_amc.errors import InputError
 from sim.reports.canvas import Picture, legend_below, line_style, line_styles, panels, styled
 from sim.reports.figures import MOST_LINES
 from sim.reports.summary import Group
-from sim.runs import formats
-from sim.runs.clients import CLASS_COLUMN
+from sim.runs.clients import CLASS_COLUMN, client_columns
 from sim.runs.folder import Run
 
 _MOST_HOLDERS = 60
 _MOST_PARTITIONS = 4
-
-
-def _columns(run: Run) -> dict[str, np.ndarray]:
-    path = run.path / formats.CLIENTS
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            heads, *rows = csv.reader(file)
-        values = np.array([[float(cell or "nan") for cell in row] for row in rows]).T
-        return dict(zip(heads, values, strict=True))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
 
 
 @styled()
@@ -34,7 +20,7 @@ def client_scores(groups: list[Group]) -> Picture:
     groups = groups[:MOST_LINES]
     figure, (axes,) = panels(1, 1, (6.5, 3.2))
     for index, group in zip(line_styles([group.name for group in groups]), groups, strict=True):
-        scores = np.concatenate([_columns(run)["accuracy"] for run in group.runs.values()])
+        scores = np.concatenate([client_columns(run)["accuracy"] for run in group.runs.values()])
         scores = np.sort(scores[np.isfinite(scores)])
         steps = np.linspace(0, 100, len(scores) + 1), [*scores, *scores[-1:]]
         axes.step(*steps, where="post", gid=group.name, **line_style(index))
@@ -57,7 +43,7 @@ def holdings(groups: list[Group]) -> Picture | None:
         return None
     figure, axes = panels(len(runs), 1, (8.0, 2.0 + 0.03 * len(runs[0].result["classes"])))
     for panel, run in zip(axes, runs, strict=True):
-        columns, classes = _columns(run), run.result["classes"]
+        columns, classes = client_columns(run), run.result["classes"]
         counts = np.array([columns[CLASS_COLUMN + name][:_MOST_HOLDERS] for name in classes])
         image = panel.imshow(counts, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest")
         figure.colorbar(image, ax=panel, label="frames", pad=0.01)

@@ -17,7 +17,7 @@ _HARMLESS_BITS = 8
 _HARMLESS_OVERRUN = 1.1
 _HARMLESS_SKEW = 0.25
 _POOR_POINTS = 15  # below the ceiling
-_IMMUNE_TO_SKEW = ("central", "pooled-split", "one-round")
+_IMMUNE_TO_SKEW = ("local", "central", "pooled-split", "one-round")
 _MOST_NAMES = 4
 
 
@@ -32,6 +32,8 @@ def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
 def _skew(group: Group) -> str | None:
     """What to say if its clients train on mixes of classes that are far from the whole."""
     result = group.first.result
+    if group.first.settings.data.partition in ("iid", "quantity"):
+        return None
     if (
         group.first.settings.method in _IMMUNE_TO_SKEW
         or (result["label_skew"] or 0) < _HARMLESS_SKEW
@@ -140,7 +142,7 @@ def remarks_on(groups: list[Group]) -> list[str]:
             else:
                 lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
         elif (why_poor := _skew(group)) and all(
-            r["accuracy"] < (r["ceiling"] or 100) - _POOR_POINTS for r in results
+            r["accuracy"] < (r["ceiling"] or 0) - _POOR_POINTS for r in results
         ):
             lines.append(f"{group.name} scores poorly. A likely cause is {why_poor}")
         if unchanged := sum(result["rounds_unchanged"] or 0 for result in results):

@@ -1,12 +1,18 @@
 """A run's figures for each client."""
 
+import csv
 import statistics
 from typing import Any
 
+import numpy as np
+
 from flower_amc.data.clients import class_counts, label_skew
+from flower_amc.errors import InputError
 from flower_amc.link import Usage
 from flower_amc.metrics.scoring import Tally
 from flower_amc.strategy.federation import Federation
+from sim.runs import formats
+from sim.runs.folder import Run
 from sim.runs.job import Job
 
 CLASS_COLUMN = "frames of "
@@ -61,3 +67,15 @@ def client_figures(job: Job, test: Tally) -> dict[str, Any]:
         "clients_unscored": job.settings.clients - len(accuracies),
         "label_skew": skew,
     }
+
+
+def client_columns(run: Run) -> dict[str, np.ndarray]:
+    """Of its clients.csv. An empty cell is NaN."""
+    path = run.path / formats.CLIENTS
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            heads, *rows = csv.reader(file)
+        values = np.array([[float(cell or "nan") for cell in row] for row in rows]).T
+        return dict(zip(heads, values, strict=True))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import math
 import os
 import re
 import secrets
@@ -158,14 +159,18 @@ class RunFolder:
     def _result(self) -> dict[str, Any]:
         return read_json(self.path / formats.RESULT)
 
-    def _history(self, rounds: int) -> list[dict[str, Any]]:
-        path = self.path / formats.HISTORY
+    def _history(self, result: dict[str, Any]) -> list[dict[str, Any]]:
+        path, rounds = self.path / formats.HISTORY, result.get("rounds", 0)
         try:
             text = path.read_text(encoding="utf-8-sig")
             rows = list(csv.DictReader(text.splitlines()))
             history = [{k: float(v) if v else None for k, v in row.items()} for row in rows]
             if not rows or None in rows[-1].values() or history[-1]["round"] != rounds:
                 raise ValueError(f"it ends before round {rounds}")
+            if not math.isclose(
+                history[-1].get("clock_s") or 0, result.get("clock_s") or 0, rel_tol=1e-3
+            ):
+                raise ValueError("its last row is cut")
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return history
@@ -175,7 +180,7 @@ class RunFolder:
         if not self.has(formats.RESULT):
             raise InputError(f"The run in {self.path} is not finished: use `flower-amc resume`.")
         result = self._result()
-        history = self._history(result.get("rounds", 0))
+        history = self._history(result)
         result, history = format_1.result(result, history), list(map(format_1.history_row, history))
         if result["format"] > 1 and format_1.settings(result.get("settings", {})) != settings:
             raise SettingsEdited(

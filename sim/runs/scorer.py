@@ -18,6 +18,7 @@ from flower_amc.metrics.statistics import (
     settled,
 )
 from flower_amc.models.weights import norms_of
+from flower_amc.randomness import generator
 from flower_amc.strategy import Learner, Round, Weights, scoring
 from flower_amc.strategy.inference import Trained
 from sim.runs import checkpoint
@@ -32,8 +33,9 @@ def personal_clients(frames: Frames, part: str) -> list[int]:
     """Those that own any of them, and client 0, whose model is the run's. Curves take a sample."""
     owners = np.unique(np.asarray(frames.owners))
     owners = owners[owners >= 0]
-    stride = 1 if part == "test" else -(-len(owners) // MOST_MODELS_A_CURVE)
-    return sorted({0, *owners[::stride].tolist()})
+    if part != "test":  # a stride could fall in step with a list that is repeated over them
+        owners = generator("curves").permutation(owners)[:MOST_MODELS_A_CURVE]
+    return sorted({0, *owners.tolist()})
 
 
 class Scorer:

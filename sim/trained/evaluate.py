@@ -8,6 +8,7 @@ from flower_amc.data import Dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.metrics.scoring import tally_models
 from flower_amc.threads import computing
+from sim.idle_keys import require_effect
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
 from sim.trained.model import (
@@ -25,12 +26,16 @@ def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:
     (model, blueprint), trained = load_model(run, with_link=True), load_method(run)
     owners, model_of = personal_models(run, model)
     conditions = [(keys, changed(blueprint.settings, keys)) for keys in combinations(over)]
+    varied = [
+        key for key in conditions[0][0] if len({repr(keys[key]) for keys, _ in conditions}) > 1
+    ]
+    require_effect([key for key in varied if key.startswith("data.")], [s for _, s in conditions])
     loaded: dict[str, Dataset] = {}
     rows = []
     for keys, settings in conditions:
         key = dataset_key(settings)
         loaded = loaded if key in loaded else {key: unseen_data(run, settings)}
-        dataset = as_clients_have(loaded[key], settings, bool(owners))
+        dataset = as_clients_have(run, loaded[key], settings, bool(owners))
         there = replace(blueprint, settings=settings)
         with computing(settings.threads.server or 1):
             score = tally_models(model_of, owners, dataset.test, there, trained)

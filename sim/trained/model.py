@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, shared_out
+from flower_amc.data.clients import class_counts
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
@@ -27,6 +28,7 @@ from flower_amc.strategy.inference import Trained
 from sim.methods import find_method
 from sim.options import given_options, with_own_options
 from sim.runs import checkpoint, formats
+from sim.runs.clients import CLASS_COLUMN, client_columns
 from sim.runs.folder import Run, RunFolder
 from sim.runs.scorer import STORED
 from sim.trust import require_trust
@@ -92,7 +94,9 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         if not key.startswith(_CHANGEABLE) or key in ("data.view", "data.augment"):
             raise InputError(f"'{key}' cannot change after training: vary the link or the data.")
     if keys.get("data.source", settings.data.source) != settings.data.source:
-        kept = DataSettings(view=settings.data.view, frame_length=settings.data.frame_length)
+        kept = DataSettings().model_copy(
+            update={k: getattr(settings.data, k) for k in ("view", "frame_length")}
+        )
         settings = settings.model_copy(update={"data": kept})
     # The run's own options may be those of a link that is no longer named.
     there = with_own_options(load_settings(settings, keys), given_options(settings) - set(keys))
@@ -137,9 +141,20 @@ def unseen_data(run: Run, settings: Settings) -> Dataset:
     return replace(dataset, test=test)
 
 
-def as_clients_have(dataset: Dataset, settings: Settings, are_owned: bool) -> Dataset:
-    """As the clients have them, where that matters."""
-    return shared_out(dataset, settings) if are_owned or settings.receivers.differ else dataset
+def as_clients_have(run: Run, dataset: Dataset, settings: Settings, are_owned: bool) -> Dataset:
+    """Shared out, where receivers or personal models make that matter."""
+    if not (are_owned or settings.receivers.differ):
+        return dataset
+    dataset = shared_out(dataset, settings)
+    if are_owned and run.settings.data.partition not in ("iid", "quantity"):
+        columns = client_columns(run)
+        before = np.array([columns[CLASS_COLUMN + name] for name in dataset.classes]).T
+        if not np.array_equal(before, class_counts(dataset)):
+            raise InputError(
+                "That data is shared out in another way, so each personal model would meet "
+                "another client's classes. Keep the training frames' number and classes."
+            )
+    return dataset
 
 
 def personal_models(run: Run, model: nn.Module) -> tuple[list[int] | None, ModelOf]:

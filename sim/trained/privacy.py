@@ -129,7 +129,7 @@ def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
     leaks = []
     for keys in combinations(over):
         settings = changed(trained.settings, keys).model_copy(update={"device": "cpu"})
-        dataset = as_clients_have(unseen_data(run, settings), settings, bool(owners))
+        dataset = as_clients_have(run, unseen_data(run, settings), settings, bool(owners))
         blueprint = Blueprint(settings, trained.classes, dataset.frame_length)
         known, target = (
             dataset.validation[:_MOST_KNOWN_FRAMES],

@@ -12,11 +12,11 @@ import pytest
 import scipy.io
 import sigmf
 
+from flower_amc.data.files import read_files
 from flower_amc.data.formats import open_catalog
 from flower_amc.data.formats.hdf5 import datasets_in
 from flower_amc.data.formats.matlab import _from_v5, _from_v73
 from flower_amc.data.frames import unit_rms
-from flower_amc.data.selection import read_dataset
 from flower_amc.data.splitting import DROPPED, assign_parts
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
@@ -84,7 +84,7 @@ def test_npz_in_every_layout(tmp_path, frames, labels, names):
 def test_a_faulty_npz_gets_a_message_that_names_the_cause(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=message):
-        read_dataset(options(tmp_path / "a.npz"), 0)
+        read_files(options(tmp_path / "a.npz"), 0)
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])
@@ -126,7 +126,7 @@ def test_a_subset_of_a_20_gb_radioml_2018_file_costs_what_the_subset_does(tmp_pa
         file["X"][3 * frames // 24] = np.tile([1, 0], (1024, 1))
     tracemalloc.start()
     data = options(path, classes="qam16,bpsk", frames_per_class=110, snr_min_db=10)
-    dataset = read_dataset(data, 0)
+    dataset = read_files(data, 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (dataset.classes, len(dataset.train), peak < 250e6) == (("16QAM", "BPSK"), 154, True)
@@ -242,7 +242,7 @@ def test_a_class_that_would_only_be_tested_is_refused(tmp_path):
     notes = [{"sample_start": 0, "label": "A"}, {"sample_start": 320, "label": "B"}]
     path = write_sigmf(tmp_path / "a", IQ.tobytes(), annotations=notes)
     with pytest.raises(InputError, match="'B' has no train frames"):
-        read_dataset(options(path, frame_length=8), 0)
+        read_files(options(path, frame_length=8), 0)
 
 
 def test_windows_that_overlap_by_half_never_share_a_sample(tmp_path):

@@ -90,6 +90,13 @@ def test_a_client_without_held_out_frames_has_no_score(train, method):
     assert np.sum(run.result["confusion"]) == 12
 
 
+def test_evaluate_does_not_give_a_personal_model_another_clients_classes(train, cli):
+    run = train("local", {"model.name": "deepset", "data.partition": "dirichlet", "clients": 4})
+    assert cli("evaluate", run.path, "--over", "data.snr-db=5,15").exit_code == 0
+    done = cli("evaluate", run.path, "--set", "data.frames-per-class=30")
+    assert (done.exit_code, "another client's classes" in done.output) == (2, True)
+
+
 def test_a_remark_names_skew_only_where_there_is_some(train):
     keys = {"link.kind": "ideal", "model.name": "deepset", "clients": 6, "lr": 1e-9}
     keys |= {"data.frames-per-class": 100, "data.alpha": 0.01}
@@ -155,6 +162,7 @@ def test_any_array_trains_as_it_is_with_its_own_test_file(train, tmp_path, cli, 
         json.loads(cli("classify", run.path, "test.npz", "--json").stdout)["labels"]
         == ["0", "1"] * 15
     )
+    assert cli("evaluate", run.path, "--set", "data.source=test.npz").exit_code == 0
     with pytest.raises(InputError, match="are training frames too"):
         train(changes=keys | {"data.test-source": "train.npz"})
 

@@ -161,10 +161,12 @@ def test_a_cut_history_is_named_and_its_cell_alone_is_redone(cli, tiny, tmp_path
     study = sim.sweep("quick", tiny, seeds=2, engine="inline", out=tmp_path / "s", progress=False)
     cut, other = (study.path / cell.name / "history.csv" for cell in study.cells)
     whole, written = cut.read_bytes(), other.stat().st_mtime_ns
-    for length in (0, 30, len(whole) - 40):
+    for length in (0, 30, len(whole) - 40, whole.rindex(b",") + 1):
         cut.write_bytes(whole[:length])
-        assert cli("report", study.path).exit_code == 0
-        assert f"{cut} is damaged" in (study.path / "report/report.html").read_text()
+        with pytest.raises(InputError, match="is damaged"):
+            sim.open_run(cut.parent)
+    assert cli("report", study.path).exit_code == 0
+    assert f"{cut} is damaged" in (study.path / "report/report.html").read_text()
     assert not sim.resume(study.path, engine="inline", progress=False).failures
     assert (cut.read_bytes(), other.stat().st_mtime_ns) == (whole, written)
 

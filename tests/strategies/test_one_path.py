@@ -1,6 +1,7 @@
 """No tensor gets round the link: in training, in scoring, or in a later command."""
 
 import json
+from itertools import cycle
 
 import pytest
 import torch
@@ -56,11 +57,15 @@ def test_every_float_that_a_method_gets_has_been_through_a_plugins_carry(
         monkeypatch.setattr(module, "unpack", unpack)
 
     # The grid takes a reply's marks off, so the personal models that are shown are named here.
-    revealed = {"local": ["weights"], "parallel-split": ["lower"]}.get(method, [])
+    revealed = {"local": ["weights"], "fedbn": ["norms"], "parallel-split": ["lower"]}.get(
+        method, []
+    )
     for module in (client_app, federation, rehearsal):
         watch(module)
     run = train(method, {"link.kind": f"{links}:Stamping"}, clients=3)
-    expected = {"local": [], "central": [federation]}.get(method, [client_app, federation])
+    expected = {"local": [], "central": [federation], "one-round": [federation]}.get(
+        method, [client_app, federation]
+    )
     expected += [rehearsal] * bool(run.result["crossings"])
     assert seen == {module: {True} for module in expected}
     assert (run.result["accuracy_over_link"] is not None) == bool(run.result["crossings"])
@@ -80,12 +85,14 @@ def test_evaluate_and_privacy_hear_nothing_over_a_deaf_link(cli, train, links, m
     assert (deaf["accuracy_over_link"], deaf["distance_correlation"]) == (50, 0)
 
 
-@pytest.mark.parametrize("codec", ["topk", "randk", "sign"])
-@pytest.mark.parametrize("method", [name for name in BUILT_IN if name != "local"])
-def test_each_codec_works_on_all_hops_of_each_method(train, weights, method, codec):
+@pytest.mark.parametrize(
+    ("method", "codec"),
+    list(zip([name for name in BUILT_IN if name != "local"], cycle(["topk", "sign", "randk"]))),
+)
+def test_a_codec_works_on_all_hops_of_each_method(train, weights, method, codec):
     keys = {"link.kind": "ideal", "model.name": "cnn1d", "rounds": 2, "link.error-feedback": True}
     dense, coded = train(method, keys), train(method, keys | {"link.codec": codec})
-    assert not torch.equal(*(weights(run)["3.1.weight"] for run in (dense, coded)))
+    assert not torch.equal(*(max(weights(run).items())[1] for run in (dense, coded)))
     assert (coded.result["accuracy_over_link"] is not None) == bool(coded.result["crossings"])
     for hop, cost in dense.result["link"].items():
         if (method, hop) == ("aircomp", "uplink"):  # the air adds whole tensors

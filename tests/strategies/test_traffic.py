@@ -66,7 +66,9 @@ def test_noise_on_any_one_hop_reaches_the_weights(train, weights, hop):
 @pytest.mark.parametrize("method", [name for name in BUILT_IN if name != "aircomp"])
 def test_bits_are_32_a_value_and_2_a_label_in_the_result_and_the_history(train, method):
     run = train(method, {"link.kind": "digital"}, rounds=2, local_steps=1)
-    labels = {"split": 16, "central": 42}.get(method, 32 * ("split" in method != "u-split"))
+    labels = {"split": 16, "pooled-split": 16, "central": 42}.get(
+        method, 32 * ("split" in method != "u-split")
+    )
     bits = [
         32 * count + 2 * extra for count, extra in zip(values(run), (labels, 0, 0), strict=True)
     ]

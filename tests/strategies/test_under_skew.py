@@ -51,9 +51,8 @@ def test_pooled_split_is_central_training_on_the_joined_batch(train, weights, mo
     plain, _, batch = plainly(run)
     optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.5)
     for number, clients in enumerate(drawn, 1):
-        parts = [
-            batch(number, c, 0, size) for c, size in zip(clients, (1, 1, 2, 2, 2), strict=True)
-        ]
+        sizes = (8 + generator(0, "sizes", number).permutation(5)) // 5
+        parts = [batch(number, c, 0, size) for c, size in zip(clients, sizes, strict=True)]
         inputs, labels = map(torch.cat, zip(*parts, strict=True))
         optimizer.zero_grad()
         cross_entropy(plain(inputs), labels).backward()
