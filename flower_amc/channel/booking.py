@@ -82,9 +82,10 @@ class Books:
             legs.append(leg)
         if not sent.departure:
             return Arrival(reply, sent, client, 0.0, None), legs
-        if not defers:
-            self.clock.charge(client, *work)
         ready_s = self.clock.work(sent.departure.start_s or 0.0, client, legs, work[0])
+        if not defers:
+            done = self.clock.share_in_time(client, work[0], ready_s) if legs else 1.0
+            self.clock.charge(client, *(done * amount for amount in work))
         return Arrival(
             reply, sent, client, ready_s, (client, work, later) if defers else None
         ), legs

@@ -170,6 +170,11 @@ class Clock:
         speeds = self.settings.devices.gflops
         return flops / (1e9 * speeds[client % len(speeds)])
 
+    def share_in_time(self, client: int, flops: float, ready_s: float) -> float:
+        """Of its computing: a client stops at the deadline."""
+        seconds, over_s = self._device_seconds(flops, client), ready_s - self._deadline_s
+        return max(0.0, 1 - over_s / seconds) if seconds and over_s > 0 else 1.0
+
     def charge(self, client: int, flops: float, frames: float) -> None:
         seconds, watts = self._device_seconds(flops, client), self.settings.devices.watts
         self.computing["device_flops"] += flops

@@ -20,6 +20,7 @@ _STYLE: Any = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),  # longer ticks would run into each other
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "figure.constrained_layout.use": True,

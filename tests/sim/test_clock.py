@@ -136,6 +136,7 @@ def test_a_late_clients_traffic_is_booked_and_its_reply_unused(timed, weights, m
     absent = timed(method, keys)
     if method != "splitfed-v2":  # whose order is drawn among those present
         torch.testing.assert_close(weights(late), weights(absent))
+    assert late.result["computing"]["joules"] == pytest.approx(10, abs=0.02)
     assert late.result["steps"] == absent.result["steps"]
     values = [run.result["link"]["uplink"]["values"] for run in (late, absent)]
     assert values[0] > values[1] or method == "aircomp"
