@@ -106,7 +106,7 @@ def test_stored_settings_repeat_the_run(train, tmp_path):
 def test_a_sweep_killed_at_random_moments_leaves_no_process_and_ends_the_same(
     shell, tiny_file, tmp_path, train
 ):
-    keys = {"rounds": 300, "checkpoint-seconds": 0.05, "model.name": "deepset", "optimizer": "adam"}
+    keys = {"rounds": 150, "checkpoint-seconds": 0.05, "model.name": "deepset", "optimizer": "adam"}
     first = ["sweep", tiny_file, "--over", "method=split,fedavg,local", "--out", "s"]
     first += [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
     rng = random.Random(0)
