@@ -66,7 +66,7 @@ def test_json_is_all_that_is_printed_even_for_a_diverged_run(cli, tiny_file):
         0,
         True,
     )
-    assert len(json.loads(cli("methods", "--json").stdout)) == 10
+    assert len(json.loads(cli("methods", "--json").stdout)) == 15
 
 
 def test_help_imports_nothing_slow(shell):

@@ -155,7 +155,7 @@ def test_users_text_stays_text_in_a_report(cli, tiny, tmp_path):
     page = (study.path / "report/report.html").read_text()
     assert "<script>" not in page
     assert "<i>" not in page
-    assert page.count("data:image/png") == 4
+    assert page.count("data:image/png") == 7
     for name in ("results.csv", "report/accuracy.csv"):
         assert ",'=cmd|1," in (study.path / name).read_text()
 
