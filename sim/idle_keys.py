@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from flower_amc.data.synthetic import with_defaults
 from flower_amc.errors import InputError
 from flower_amc.link.kinds import DIGITAL_KINDS, KINDS
 from flower_amc.models.blueprint import MODELS
@@ -137,14 +138,14 @@ def require_effect(keys: Sequence[str], cells: Sequence[Settings]) -> None:
 def without_effect(cells: Sequence[Settings]) -> list[str]:
     """A line for each key of the link or the data that was changed in vain in all of the cells."""
     defaults, changed = flatten(Settings().as_dict()), dict[str, list[tuple[str, str | None]]]()
-    earlier = merge(format_1.DEFAULTS)
+    unchosen = merge(format_1.DEFAULTS, {"data.snr-db": with_defaults(Settings().data).snr_db})
     for settings in cells:
         idle = idle_keys(settings)
         for key, value in flatten(settings.as_dict()).items():
             section, _, name = key.partition(".")
             # Presets set the link for all methods, so a hop that goes unused is no news.
             if (
-                value not in (defaults.get(key), earlier.get(key))
+                value not in (defaults.get(key), unchosen.get(key))
                 and name
                 and "does not use" not in idle.get(key, "")
             ):

@@ -46,11 +46,9 @@ def assert_identical(a, b):
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("method", "keys"), [("split", CODED | {"clients": 2}), ("fedbuff", CODED | IN_TIME)]
-)
-def test_the_stock_engine_gives_the_inline_engines_bits(train, weights, method, keys):
-    ours, stock = (train(method, keys, engine) for engine in ("inline", "flower"))
+def test_the_stock_engine_gives_the_inline_engines_bits(train, weights):
+    """With codecs' state in the clients, and replies in flight. `flwr run` tests split there."""
+    ours, stock = (train("fedbuff", CODED | IN_TIME, engine) for engine in ("inline", "flower"))
     assert_identical(weights(ours), weights(stock))
     assert (ours.result["link"], ours.history) == (stock.result["link"], stock.history)
 
