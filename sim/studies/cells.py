@@ -60,6 +60,9 @@ def plan(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]
     planned = []
     for (case, own), values in itertools.product((table.cases or {"": {}}).items(), varied):
         keys = merge(base, own, changes | values)
+        wanted, present = keys.get("clients-per-round"), values.get("clients")
+        if isinstance(wanted, int) and isinstance(present, int):
+            keys["clients-per-round"] = min(wanted, present)
         first = Settings.checked({"seed": keys.get("seed", 0)}).seed
         labels = ({"case": case} if table.cases else {}) | {k: shown(v) for k, v in values.items()}
         planned += [(labels, keys | {"seed": first + n}) for n in range(table.seeds)]
