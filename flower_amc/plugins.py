@@ -3,9 +3,10 @@
 import ast
 import hashlib
 import importlib
+import itertools
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,8 +14,11 @@ from typing import Any
 from flower_amc.caches import resident
 from flower_amc.errors import InputError, RunError, nearest
 
-_handed_over: dict[str, bytes] = {}
+_MAIN, _FROM_FILE = "__main__", "plugin_"
+
+_handed_over: dict[str, Any] = {}
 _user_files: set[str] = set()
+_nameless: dict[str, Any] = {}  # classes and functions that no import leads to, by a made-up name
 
 
 def is_reference(name: str) -> bool:
@@ -24,6 +28,22 @@ def is_reference(name: str) -> bool:
 def file_of(reference: str) -> str | None:
     where = reference.rpartition(":")[0]
     return where if where.endswith(".py") else None
+
+
+def reference_to(thing: Any) -> str:
+    """By which `load` finds this class or function."""
+    where, name = thing.__module__, thing.__name__
+    module = sys.modules.get(where)
+    if getattr(module, name, None) is thing:
+        return f"{module.__file__ if module and where.startswith(_FROM_FILE) else where}:{name}"
+    names = (f"{_MAIN}:{name}{f'_{n}' * (n > 1)}" for n in itertools.count(1))
+    free = (each for each in names if not hasattr(sys.modules[_MAIN], each.partition(":")[2]))
+    return next(each for each in free if _nameless.setdefault(each, thing) is thing)
+
+
+def in_this_process(references: Iterable[str]) -> dict[str, Any]:
+    """What another process cannot import, and so must be sent."""
+    return {each: load(each) for each in references if each.startswith(f"{_MAIN}:")}
 
 
 def anchored(reference: str, folder: Path) -> str:
@@ -45,18 +65,24 @@ def digests(references: Iterable[str]) -> dict[str, str]:
     for reference in filter(is_reference, references):
         where = reference.rpartition(":")[0]
         file = file_of(reference) or getattr(sys.modules.get(where), "__file__", None)
-        if file:
+        if file and file != "<stdin>":
             found[where] = hashlib.sha256(_source(file)).hexdigest()
     return found
 
 
-def hand_over(files: Mapping[str, bytes]) -> None:
-    """Use these sources in place of the files that they came from."""
+def for_workers(references: Collection[str]) -> dict[str, Any]:
+    return sources(references) | in_this_process(references)
+
+
+def hand_over(plugins: Mapping[str, Any]) -> None:
+    """Use these sources in place of their files, and these objects for their references."""
     _handed_over.clear()
-    _handed_over.update(files)
+    _handed_over.update(plugins)
 
 
 def load(reference: str) -> Any:
+    if known := _handed_over.get(reference) or _nameless.get(reference):
+        return known
     where, _, name = reference.rpartition(":")
     try:
         module = _run_file(where) if file_of(reference) else _import(where)
@@ -119,7 +145,7 @@ def _import(name: str) -> ModuleType:
 
 def _run_file(file: str) -> ModuleType:
     source = _source(file)
-    name = "plugin_" + hashlib.sha256(file.encode() + source).hexdigest()[:16]
+    name = _FROM_FILE + hashlib.sha256(file.encode() + source).hexdigest()[:16]
     if name not in sys.modules:
         _user_files.add(file)
         _search_last(Path(file).parent)

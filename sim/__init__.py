@@ -1,14 +1,12 @@
 """Run experiments: the two Flower apps, engines, run folders, studies, reports and commands.
 
-The Python API is `run`, `compare`, `sweep`, `resume` and `open_run`.
+The Python API is `run`, `compare`, `sweep`, `resume`, `open_run` and `blueprint`.
 """
 
 import importlib
 from typing import Any
 
-from sim.process import prepare_process
-
-prepare_process()
+from sim.process import BRIEF_SPINNING, environment, unless_chosen
 
 _API = {
     "run": "sim.runs.launch",
@@ -16,6 +14,7 @@ _API = {
     "compare": "sim.studies.study",
     "sweep": "sim.studies.study",
     "resume": "sim.studies.study",
+    "blueprint": "sim.runs.embedded",
 }
 
 
@@ -23,4 +22,5 @@ def __getattr__(name: str) -> Any:
     # On demand, as `--help` cannot wait for torch.
     if name not in _API:
         raise AttributeError(f"module 'sim' has no attribute {name!r}")
-    return getattr(importlib.import_module(_API[name]), name)
+    with environment(unless_chosen(BRIEF_SPINNING)):
+        return getattr(importlib.import_module(_API[name]), name)

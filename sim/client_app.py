@@ -38,7 +38,7 @@ class Supplies:
     """What an engine hands its workers, so that no path need exist where they run."""
 
     datasets: dict[str, Dataset]
-    sources: dict[str, bytes]
+    sources: dict[str, Any]
 
     def install(self) -> None:
         _handed_over.clear()

@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Collection
 from importlib.metadata import entry_points
 
-from flwr.serverapp.strategy import Strategy
-
 from flower_amc import plugins
 from flower_amc.data.synthetic import require_different, with_defaults
 from flower_amc.errors import InputError, nearest
@@ -16,7 +14,7 @@ from flower_amc.settings import Section, Settings
 from flower_amc.settings.schema import Threads
 from flower_amc.settings.sources import flatten
 from flower_amc.strategy import Method
-from flower_amc.strategy.adapter import adapt
+from flower_amc.strategy.adapter import FLOWER_BASES, adapt
 from sim.options import with_own_options
 from strategies import BUILT_IN
 
@@ -37,10 +35,10 @@ def find_method(name: str) -> type[Method]:
             "`flower-amc methods` lists them; a plug-in is FILE.py:Class."
         )
     found = plugins.load(reference)
-    if not (isinstance(found, type) and issubclass(found, Strategy)):
+    if not (isinstance(found, type) and issubclass(found, FLOWER_BASES)):
         raise InputError(
             f"{plugins.place_of(reference)} is no strategy: subclass flower_amc.strategy.Method "
-            "or flwr.serverapp.strategy.Strategy."
+            "or a Strategy of flwr.serverapp.strategy or flwr.server.strategy."
         )
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))

@@ -2,13 +2,16 @@
 
 import json
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
+from flower_amc.settings.sources import build, merge
 from flower_amc.strategy.federation import CALL
 from sim.client_app import NODE_DATA, Holding
 from sim.engines.grid import EventGrid
@@ -51,3 +54,14 @@ def call_roll(grid: Grid, settings: Settings) -> Roll:
     if 0 < len(holdings) < len(nodes):
         raise InputError(f"Either every node's config names its `{NODE_DATA}`, or none does.")
     return Roll(nodes, holdings)
+
+
+def settings_on(grid: Grid, layers: Sequence[Mapping[str, Any]]) -> tuple[Settings, Roll]:
+    """For the nodes that are present: their number, and their files if they have any."""
+    keys = merge(*layers)
+    most = len(files) if isinstance(files := keys.get("data.source"), list) else 1_000_000
+    roll = call_roll(grid, build(*layers, {"clients": most}))
+    if keys.get("clients", len(roll.nodes)) != len(roll.nodes):
+        raise InputError(f"The setting clients differs from the {len(roll.nodes)} nodes present.")
+    found = {"clients": len(roll.nodes)} | ({"data.source": "nodes"} if roll.holdings else {})
+    return build(*layers, found), roll

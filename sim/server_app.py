@@ -6,11 +6,10 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from flower_amc.errors import InputError
-from flower_amc.settings.sources import build, merge, read_run_config
+from flower_amc.settings.sources import read_run_config
 from sim.progress import Advance, Progress
 from sim.reports.terminal import print_run
-from sim.roll_call import call_roll
+from sim.roll_call import call_roll, settings_on
 from sim.runs.folder import RunFolder, claimed, new_folder_path
 from sim.runs.job import Job, prepare
 from sim.runs.loop import Write, train
@@ -32,11 +31,8 @@ def _from_run_config(grid: Grid, context: Context) -> None:
     # The daemon's working directory is that of its first call, so inputs are relative to the app.
     given = {key: value for key, value in context.run_config.items() if value not in ("", 0)}
     layers, out = read_run_config(given, Path(__file__).parent.parent)
-    roll = call_roll(grid, build(*layers, {"clients": 1_000_000}))
-    if merge(*layers).get("clients", len(roll.nodes)) != len(roll.nodes):
-        raise InputError(f"The setting clients differs from the {len(roll.nodes)} nodes present.")
-    found = {"clients": len(roll.nodes)} | ({"data.source": "nodes"} if roll.holdings else {})
-    job = prepare(build(*layers, found), holdings=roll.holdings)
+    settings, roll = settings_on(grid, layers)
+    job = prepare(settings, holdings=roll.holdings)
     folder = RunFolder(Path(out).absolute() if out else new_folder_path(job.settings.method))
     with claimed(folder.path, new=True), Progress() as progress:
         folder.store(job.settings)

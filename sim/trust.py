@@ -11,7 +11,7 @@ import click
 from flower_amc import plugins
 from flower_amc.errors import InputError
 
-_FLOWERS_OWN = "flwr.serverapp.strategy:"
+_FLOWERS_OWN = "flwr.serverapp.strategy:", "flwr.server.strategy:"
 
 
 def _mark(*parts: bytes) -> Path:

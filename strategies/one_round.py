@@ -22,6 +22,7 @@ class SummingClient(Client):
     @torch.no_grad()
     def sums(self, classes: int) -> dict[str, Any]:
         learner, size = self.learner(slice(-1)), self.settings.batch_size
+        learner.load(self.initial_weights(slice(-1)))
         learner.module.eval()
         sums: dict[str, Any] = dict.fromkeys(["counts", "features", "products"], 0)
         for rows in np.split(np.arange(self.frames), range(size, self.frames, size)):

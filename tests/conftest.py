@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-import sim  # first: it prepares the process
+import sim
+from sim.process import take_over_process
 
+take_over_process()
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

@@ -39,17 +39,24 @@ def _encode(values: np.ndarray) -> Array:
     return raw_array(dtype, values.shape, _STYPE, b"".join((header, values.ravel().data)))
 
 
-def _is_numeric(array: Array) -> bool:
-    return np.dtype(array.dtype).kind in "biufc"
+def _values(array: Array) -> np.ndarray | None:
+    """None unless it is one of NumPy's. Flower's old API leaves the dtype and the shape empty."""
+    if not array.data.startswith(np.lib.format.MAGIC_PREFIX):
+        return None
+    header = array.dtype and _layout(array.dtype, tuple(array.shape))[1]
+    if not (header and array.data.startswith(header)):
+        return np.load(io.BytesIO(array.data), allow_pickle=False)
+    return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
+
+
+def _is_numeric(values: np.ndarray | None) -> bool:
+    return values is not None and values.dtype.kind in "biufc"
 
 
 def _view(array: Array) -> np.ndarray:
-    header = _layout(array.dtype, tuple(array.shape))[1]
-    if array.stype != _STYPE or not array.data.startswith(header):
-        values = array.numpy()
-    else:
-        values = np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
-    if not _is_numeric(array):
+    if (values := _values(array)) is None:
+        return np.frombuffer(array.data, np.uint8)
+    if not _is_numeric(values):
         return values.ravel().view(np.uint8)
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
@@ -105,7 +112,7 @@ def held_by(record: ArrayRecord) -> Frozen | None:
 
 
 def tensors_of(record: Any) -> Mapping[str, torch.Tensor]:
-    """Any ArrayRecord's arrays, for reading only. One of text comes as its bytes."""
+    """Any ArrayRecord's arrays, for reading only. Text or another encoding comes as its bytes."""
     return held_by(record) or {name: as_tensor(_view(array)) for name, array in record.items()}
 
 
@@ -113,7 +120,7 @@ def record_like(sent: ArrayRecord, arrived: Mapping[str, torch.Tensor]) -> Array
     """A record of what arrived of `tensors_of(sent)`, with its text as text again."""
     record = record_holding(arrived)
     for name, array in () if held_by(sent) else sent.items():
-        if not _is_numeric(array):
+        if not _is_numeric(_values(array)):
             record[name] = array
     return record
 

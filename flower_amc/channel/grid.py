@@ -37,6 +37,8 @@ class ChannelGrid(Grid):
     `classes` is the range of a record named "labels".
     """
 
+    timeout: float | None = None  # real seconds, of a call that gives none
+
     def __init__(
         self,
         grid: Grid,
@@ -44,6 +46,8 @@ class ChannelGrid(Grid):
         clients: Mapping[int, int] | None = None,
         classes: int = 0,
     ) -> None:
+        if isinstance(grid, ChannelGrid):
+            raise RunError("This app puts itself on a link: leave --link out.")
         self.inner, self.settings, self.clients = grid, settings, clients or {}
         self.classes, self.books = classes, Books(Clock(settings))
         self.ledger, self.clock = self.books.ledger, self.books.clock
@@ -84,7 +88,7 @@ class ChannelGrid(Grid):
         self, messages: Iterable[tuple[Message, Departure | None]], timeout: float | None = None
     ) -> Iterator[Arrival]:
         """All replies with their times, a few at a time where the engine can."""
-        sent: deque[Sent] = deque()
+        sent, timeout = deque[Sent](), self.timeout if timeout is None else timeout
 
         def stamped() -> Iterator[Message]:
             for message, departure in messages:

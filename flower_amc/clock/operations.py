@@ -37,7 +37,7 @@ def spend(flops: float) -> None:
         Work.present.flops += float(flops)
 
 
-class _Counter(TorchDispatchMode):
+class OperationCounter(TorchDispatchMode):
     """FlopCounterMode's formulas. That class itself imports the compiler, which takes seconds."""
 
     def __init__(self) -> None:
@@ -49,6 +49,10 @@ class _Counter(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.is_inference_mode_enabled():  # where a layer comes whole, not as its products
+            with self:
+                if (result := func.decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return result
         result = func(*args, **(kwargs or {}))
         if formula := self.formulas.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
@@ -80,7 +84,7 @@ class Operations(NamedTuple):
 
 def count(module: nn.Module, inputs: Tensor) -> Operations:
     """Of training on such inputs. The module, its gradients and all generators stay as they are."""
-    with _plainly(module), _Counter() as counter:
+    with _plainly(module), OperationCounter() as counter:
         leaf = inputs[:_FRAMES_COUNTED].detach().clone().requires_grad_(inputs.requires_grad)
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
         outputs = torch.func.functional_call(module, buffers, leaf.clone())

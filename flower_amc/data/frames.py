@@ -1,16 +1,14 @@
 """Frames in memory, and the two views that models take of them."""
 
-import warnings
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 from flower_amc.signals.images import IMAGE_SIZE, constellation_images
-
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 FrameSize = int | tuple[int, ...]  # samples a frame, or the shape of a raw one
 
@@ -80,6 +78,9 @@ def unit_rms(iq: np.ndarray) -> np.ndarray:
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     """A tensor on the array's own memory, for reading only: that memory may be shared."""
+    if not array.flags.writeable:  # torch has no such tensors, and would warn
+        face = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=face, owner=array))
     return torch.from_numpy(array)
 
 

@@ -1,8 +1,8 @@
 """Which model, for which data: enough to build it anywhere with the same initial weights."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from flower_amc.models.deepset import deepset, deepset_invariant
 from flower_amc.models.mlp import mlp
 from flower_amc.models.pet_cgdnn import pet_cgdnn
 from flower_amc.models.resnet import cnn1d, resnet18
+from flower_amc.models.weights import load_weights
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Section, Settings
 from flower_amc.signals.symmetry import turned_at_random
@@ -63,6 +64,8 @@ class Blueprint:
     settings: Settings
     classes: tuple[str, ...]
     frame_length: FrameSize
+    # In place of the seed's, where a caller gave other ones. Clients do not have them.
+    first_weights: Mapping[str, torch.Tensor] | None = field(default=None, compare=False)
 
     @cached_property
     def _factory(self) -> tuple[Factory, str | None]:
@@ -108,6 +111,8 @@ class Blueprint:
         """The whole model with the seed's initial weights. A slice of it keeps their names."""
         with seeded_globals(self.settings.seed, "weights"):
             model = self._stages().to(self.device)
+        if self.first_weights:
+            load_weights(model.state_dict(), self.first_weights)
         for parameter in model.parameters():
             parameter.data = placed(parameter.data, self.device)
         return model

@@ -41,3 +41,18 @@ def norms_of(stages: nn.Module) -> dict[str, Any]:
 
 def is_variance(name: str) -> bool:
     return name.endswith("running_var")
+
+
+def named_like(
+    model: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """Someone's arrays with the model's names, shapes and types. A list is taken in its order."""
+    if list(given) == list(map(str, range(len(model)))):
+        given = dict(zip(model, given.values(), strict=True))
+    if missing := [name for name in model if name not in given]:
+        raise ValueError(f"lack '{missing[0]}', and are no list of the model's {len(model)}")
+    for name, own in model.items():
+        if given[name].shape not in (own.shape, (own.numel(),)):
+            shapes = tuple(given[name].shape), tuple(own.shape)
+            raise ValueError(f"have the shape {shapes[0]} for '{name}', not {shapes[1]}")
+    return {name: given[name].reshape(own.shape).to(own.dtype) for name, own in model.items()}

@@ -1,5 +1,6 @@
 """Merge the sources of settings. Later ones win: defaults, preset or file, command line."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -44,12 +45,21 @@ def _is_a_plugins(key: str) -> bool:
     return key.startswith("strategy.") or bool(name and section in ("link", "model", *HOPS))
 
 
+def _as_typed(value: Any) -> Any:
+    """From Python, a setting may be a path, or a plug-in's class or function."""
+    if isinstance(value, list) and any(isinstance(each, Path) or callable(each) for each in value):
+        return list(map(_as_typed, value))
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return plugins.reference_to(value)
+    return str(value) if isinstance(value, Path) else value
+
+
 def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from leaves(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
+            yield f"{prefix}{key}", _as_typed(value)
 
 
 def flatten(values: Mapping[str, Any]) -> Flat:

@@ -69,6 +69,7 @@ class Client:
         self.round: int = call["round"]
         self.steps: int = call["steps"]
         self.scoring: bool = call.get("scoring", False)  # its batch is held-out frames
+        self._began_elsewhere = call.get("other-weights", False)
         self.frames = len(rows)
         self.relative_size = self.frames / site.mean_frames
         self._site, self._rows, self._rounds, self._state = site, rows, call["rounds"], state
@@ -113,6 +114,11 @@ class Client:
 
     def initial_weights(self, stages: slice = slice(None)) -> Weights:
         """The seed's initial weights, which every party can build without traffic."""
+        if self._began_elsewhere:
+            raise RunError(
+                "This method's clients build the first weights from the seed, so initial_arrays "
+                "must be those of blueprint.build(), or empty."
+            )
         return self._site.initial_weights(stages)
 
     def train_locally(

@@ -107,6 +107,7 @@ class Federation:
             "frame-length": size if isinstance(size, int) else list(size),
             "settings": self.grid.settings_json,
         }
+        call |= {"other-weights": True} if self.blueprint.first_weights else {}
 
         def messages() -> Iterator[tuple[Message, Departure | None]]:
             while requests:

@@ -2,14 +2,17 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import entry_points
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from flwr.app import Message
-from flwr.serverapp.strategy import Strategy
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
 
+from flower_amc.errors import InputError
 from flower_amc.models import Blueprint
 from flower_amc.settings import Section, Settings
 from flower_amc.strategy.client import Client
@@ -26,6 +29,15 @@ def undeclared_state(classes: list[type]) -> str | None:
         if "remembers" not in vars(each):
             return f"{each.__name__} does not give its state: it declares no `remembers`"
     return None
+
+
+def require_no_loop_of_its_own(strategy: type) -> None:
+    for base in strategy.__mro__:
+        if "start" in vars(base) and base not in (Method, Strategy):
+            raise InputError(
+                f"{base.__name__} overrides start(), which a run would not call. Move that logic "
+                "into its hooks, or run it as an app: flower-simulation --app DIR --link '...'."
+            )
 
 
 def _is_data(value: Any) -> bool:
@@ -49,7 +61,11 @@ class Method(Strategy):
     remembers: tuple[str, ...] = ()
     training_only: tuple[str, ...] = ()  # those of them that `infer` does without
 
+    result: dict[str, Any]  # after `start`: what a run's result.json holds
+
     def __init__(self, blueprint: Blueprint) -> None:
+        if not isinstance(blueprint, Blueprint):
+            raise InputError(f"{type(self).__name__} takes a Blueprint, as from sim.blueprint().")
         self.blueprint, self.settings = blueprint, blueprint.settings
         self.options = self.read_options(self.settings)
 
@@ -152,11 +168,28 @@ class Method(Strategy):
             else:
                 setattr(self, name, value)
 
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Train in your own ServerApp, on nodes that run `sim.client_app.app`."""
+        if evaluate_config:
+            raise InputError("Scoring takes no evaluate_config.")
+        (loop,) = entry_points(group="flower_amc.loop")  # it belongs to the package above
+        changes = {**(train_config or {}), "rounds": num_rounds}
+        return loop.load()(self, grid, initial_arrays, changes, timeout, evaluate_fn)
+
     def summary(self) -> None:
         """Flower logs a strategy's settings here. Ours are in the run's settings.toml."""
 
     def _no_single_exchange(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{type(self).__name__} plays whole rounds: call play_round.")
+        raise TypeError(f"{type(self).__name__} plays whole rounds: call start.")
 
     # Flower's hooks allow one exchange a round, and split learning needs two.
     configure_train = aggregate_train = _no_single_exchange

@@ -16,6 +16,7 @@ import click
 from flower_amc.errors import InputError, RunError
 from flower_amc.plugins import explain
 from sim.engines import ENGINES
+from sim.process import take_over_process
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 PATH = click.Path(path_type=Path)
@@ -63,6 +64,7 @@ def guarded(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
+        take_over_process()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that has no ±
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""flower-simulation: the command that Flower shipped until 1.26, on our `ray` engine."""
+"""flower-simulation: the command that Flower shipped until 1.26, on our engines."""
 
 import json
 import logging
@@ -49,23 +49,39 @@ def _read_backend_config(text: str) -> "RayOptions":
     return RayOptions(init_args, resources)
 
 
-def _run_testbed(nodes: int, config: dict[str, Any], ray: "RayOptions") -> None:
+def _run_testbed(
+    nodes: int,
+    config: dict[str, Any],
+    link: dict[str, Any],
+    out: Path | None,
+    engine: str,
+    ray: "RayOptions",
+) -> None:
     from flower_amc.settings.sources import build, flatten, read_run_config
     from sim.reports.terminal import print_run
     from sim.runs.launch import run_in
 
     if flatten(config).get("clients", nodes) != nodes:
         raise InputError("The run config's clients differs from --num-supernodes.")
-    layers, out = read_run_config(config, Path.cwd())
+    layers, named = read_run_config(config, Path.cwd())
     cpus = ray.client_resources.get("num_cpus")
     threads = {"threads.client": max(1, int(cpus))} if cpus else {}
-    print_run(run_in(build(threads, *layers, {"clients": nodes}), out, "ray", ray, shown=True))
+    print_run(
+        run_in(
+            build(threads, *layers, link, {"clients": nodes}), out or named, engine, ray, shown=True
+        )
+    )
 
 
 @click.command(context_settings=HELP)
 @click.option("--app", type=PATH, help="A Flower app's folder. Without it, this testbed runs.")
 @click.option("--num-supernodes", type=click.IntRange(1, 1_000_000), required=True, metavar="M")
 @click.option("--run-config", multiple=True, help="""Pairs such as 'a=1 b="x"', or a .toml file.""")
+@click.option(
+    "--link", multiple=True, help="Put the app on a link: 'uplink.snr-db=0 ...', or a file."
+)
+@click.option("--out", type=PATH, help="A new or empty folder; for an app, with --link.")
+@click.option("--engine", type=click.Choice(["ray", "inline"]), default="ray", show_default=True)
 @click.option("--backend", type=click.Choice(["ray"]), default="ray", expose_value=False)
 @click.option("--backend-config", default="{}", help="JSON: client_resources, init_args, actor.")
 @click.option("--verbose", is_flag=True, help="Show Flower's debug log.")
@@ -81,6 +97,9 @@ def main(
     app: Path | None,
     num_supernodes: int,
     run_config: tuple[str, ...],
+    link: tuple[str, ...],
+    out: Path | None,
+    engine: str,
     backend_config: str,
     verbose: bool,
     run_id: int,
@@ -99,8 +118,13 @@ def main(
         for handler in logger.handlers:
             handler.setLevel(logging.DEBUG)
     if app is None:
-        _run_testbed(num_supernodes, config, ray)
-    else:
-        from sim.foreign_app import run_app
+        _run_testbed(num_supernodes, config, _read_run_config(link), out, engine, ray)
+        return
+    from sim.apps.link import link_settings
+    from sim.apps.running import AppRun, run_app
 
-        run_app(app, num_supernodes, config, ray, run_id)
+    if out and not link:
+        raise InputError("--out holds what crossed the link: give --link too.")
+    settings = link_settings(_read_run_config(link), num_supernodes) if link else None
+    out = out and out.expanduser().absolute()
+    run_app(AppRun(app, num_supernodes, config, engine, ray, run_id, settings, out))

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from flwr.app import Context, Error, Message
-from flwr.clientapp import ClientApp
 
 from sim.engines.private_names import SERVER_NODE_ID, ErrorCode, become_part_of
 from sim.engines.wire import Records, Wire, freeze, from_wire, thaw, to_wire
 
 FIRST_NODE_ID = SERVER_NODE_ID + 1
 
+Answer = Callable[[Message, Context], Message]  # a ClientApp, or one with a mod around it
+
 
 @dataclass(frozen=True)
 class Simulation:
     """What a run of any Flower app consists of, apart from its ServerApp."""
 
-    load_client_app: Callable[[], ClientApp]
+    load_client_app: Callable[[], Answer]
     nodes: int
     run_config: dict[str, Any]
     run_id: int = 1
@@ -38,9 +39,10 @@ class Host:
         try:
             return to_wire(self.app(message, context)), freeze(context.state)
         except Exception:
-            return error_reply(wire, traceback.format_exc()), state
+            code = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
+            return error_reply(wire, code, traceback.format_exc()), state
 
 
-def error_reply(wire: Wire, reason: str) -> Wire:
-    error = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
+def error_reply(wire: Wire, code: int, reason: str) -> Wire:
+    error = Error(code, reason)
     return to_wire(Message(error, reply_to=from_wire((wire[0], {}, None))))

@@ -1,16 +1,19 @@
 """The non-public names of Flower and Ray that the engines use. A test fails if one moves."""
 
 import functools
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
-from flwr.app import Message, Metadata
+from flwr.app import Error, Message, Metadata
 from flwr.common.constant import SUPERLINK_NODE_ID as SERVER_NODE_ID
 from flwr.common.constant import ErrorCode
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
+
+from sim.process import replaced
 
 __all__ = ["SERVER_NODE_ID", "ErrorCode", "Run"]
 
@@ -34,6 +37,48 @@ def metadata_from(fields: dict[str, Any]) -> Metadata:
     return metadata
 
 
+def unavailable(message_id: str, run_id: int, reason: str) -> Message:
+    """What Flower's own link answers for a message that has expired, or that it does not know."""
+    ends = SERVER_NODE_ID, SERVER_NODE_ID
+    metadata = Metadata(
+        run_id, f"no reply to {message_id}", *ends, message_id, "", time.time(), 0, "system"
+    )
+    error = Error(ErrorCode.MESSAGE_UNAVAILABLE, reason)
+    return Message(metadata=metadata, error=error)  # type: ignore[call-overload]
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def stop_flowers_telemetry() -> None:
+    """Unless it is asked for. Flower read that when imported, and sends from threads, later."""
+    from flwr.supercore import telemetry
+
+    telemetry.FLWR_TELEMETRY_ENABLED = os.environ.get("FLWR_TELEMETRY_ENABLED", "0")
+
+
+@contextmanager
+def old_server_calling_through(wrap: Callable[[Callable], Callable]) -> Iterator[None]:
+    """Wraps the two functions by which Flower's old Server calls a round's clients."""
+    from flwr.server import server
+
+    with (
+        replaced(server, "fit_clients", wrap(server.fit_clients)),
+        replaced(server, "evaluate_clients", wrap(server.evaluate_clients)),
+    ):
+        yield
+
+
+@contextmanager
+def ray_in_this_environment() -> Iterator[None]:
+    """For `ray.init`. Under `uv run`, it would have each worker build an environment anew."""
+    from ray._private import ray_constants
+
+    with replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        yield
+
+
 @contextmanager
 def ray_kept_to_this_machine() -> Iterator[None]:
     """For `ray.init`: loopback only, and without the process that asks cloud metadata addresses.
@@ -46,8 +91,8 @@ def ray_kept_to_this_machine() -> Iterator[None]:
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
     with (
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        replaced(node.Node, "start_api_server", _nothing),
+        replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield
 
@@ -62,7 +107,7 @@ def ray_leaving_signals_to_us() -> Iterator[None]:
 
     apart = functools.partial(services.ConsolePopen, start_new_session=True)
     with (
-        mock.patch.object(utils, "set_sigterm_handler"),
-        mock.patch.object(services, "ConsolePopen", apart),
+        replaced(utils, "set_sigterm_handler", _nothing),
+        replaced(services, "ConsolePopen", apart),
     ):
         yield

@@ -7,15 +7,16 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import ray
 
 from flower_amc.errors import RunError
 from sim.engines.fitting import fit_workers
 from sim.engines.grid import Delivery
-from sim.engines.host import Simulation
-from sim.engines.lanes import Lane, MemoryLane
+from sim.engines.host import Simulation, error_reply
+from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.private_names import ErrorCode
 from sim.engines.wire import Records, Wire
 from sim.engines.worker import Worker
 
@@ -24,11 +25,13 @@ _BATCH_SECONDS = 0.2  # quick messages travel together until they make this much
 _MOST_IN_BATCH = 256
 
 
-class _Job(NamedTuple):
+@dataclass
+class _Job:
     node: int
     kind: str
     wire: Wire
-    future: Future[Wire]
+    future: Future[Wire] = field(default_factory=Future)
+    deaths: int = 0  # of workers that had it
 
 
 @dataclass
@@ -36,43 +39,46 @@ class _Seat:
     """The driver's view of one worker."""
 
     actor: Any
-    last_node: int | None = None  # whose state, and perhaps autograd graph, it holds
-    own_jobs: deque[_Job] = field(default_factory=deque)
+    last_node: int | None = None  # while it is idle: whose state, and perhaps graph, it holds
+    own_job: _Job | None = None  # that node's next
     lane: Lane | None = None
 
-    def _open_lane(self) -> Lane:
+    def open_lane(self) -> Lane:
         if not hasattr(os, "memfd_create"):
             return Lane()
         lane, address = MemoryLane.create()
         return lane if ray.get(self.actor.join.remote(*address)) else Lane()
 
-    def call(self, batch: list[_Job], states: dict[int, Records]) -> tuple[list, float]:
-        held, self.last_node = self.last_node, None
-        lane = self.lane = self.lane or self._open_lane()
-        calls = [
-            (job.wire, None if at == 0 and job.node == held else states.get(job.node, {}))
-            for at, job in enumerate(batch)
-        ]
-        results, seconds = ray.get(self.actor.handle.remote(*lane.stow_call(calls)))
-        return lane.fetch_replies(results), seconds
-
 
 class RayPool:
-    """Each worker has a thread here that feeds it. A node's messages are handled in order."""
+    """Each worker has a thread here that feeds it. A node's messages are handled in order.
 
-    def __init__(self, simulation: Simulation, most_workers: int, cpus: float, gpus: float | None):
+    `as_flower` is for an app that may not wait for all replies: none is held up by a slow message
+    in its batch, and a worker's death is an error reply. Otherwise its messages are redone.
+    """
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        most_workers: int,
+        cpus: float,
+        gpus: float | None,
+        as_flower: bool = False,
+    ) -> None:
         self.workers, resources = fit_workers(most_workers, cpus, gpus)
         actor_class, shared = (
             ray.remote(Worker).options(enable_task_events=False, **resources),
             ray.put(simulation),
         )
         self._spawn = lambda: actor_class.remote(shared, str(Path.cwd()))
-        self._seats = [_Seat(self._spawn()) for _ in range(self.workers)]
+        self._seats, self._as_flower = (
+            [_Seat(self._spawn()) for _ in range(self.workers)],
+            as_flower,
+        )
         self._states: dict[int, Records] = {}
         self._jobs: deque[_Job] = deque()
         self._behind: dict[int, deque[_Job]] = {}  # for each busy node, its later messages
         self._seconds: dict[str, float] = {}  # that a kind of message took last time
-        self.errors, self.first_error = 0, ""  # of error replies
         self._changed, self._closed = threading.Condition(), False
         self._threads = [
             threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in self._seats
@@ -93,77 +99,107 @@ class RayPool:
             thread.join(10)
 
     def submit(self, deliveries: list[Delivery]) -> list[Future[Wire]]:
-        jobs = [_Job(*delivery, Future()) for delivery in deliveries]
+        jobs = [_Job(*delivery) for delivery in deliveries]
         with self._changed:
             for job in jobs:
                 if job.node in self._behind:
                     self._behind[job.node].append(job)
-                    continue
-                self._behind[job.node] = deque()
-                holders = (seat.own_jobs for seat in self._seats if seat.last_node == job.node)
-                next(holders, self._jobs).append(job)
+                else:
+                    self._behind[job.node] = deque()
+                    self._queue(job)
             if jobs:
                 self._changed.notify_all()
         return [job.future for job in jobs]
 
+    def _queue(self, job: _Job) -> None:
+        for seat in self._seats:
+            if seat.last_node == job.node:
+                seat.own_job = job
+                return
+        self._jobs.append(job)
+
     def _feed(self, seat: _Seat) -> None:
-        while batch := self._take(seat):
+        while taken := self._take(seat):
+            batch, held = taken
             try:
-                results, seconds = self._call(seat, batch)
-            except Exception as error:
-                for job in batch:
-                    with self._changed:
-                        stuck = self._behind.pop(job.node)
-                    for each in (job, *stuck):
-                        each.future.set_exception(error)
-                continue
-            with self._changed:
-                self._seconds[batch[0].kind] = seconds / len(batch)
-                seat.last_node = batch[-1].node
-                for job, ((_, _, failure), state) in zip(batch, results, strict=True):
-                    if failure is not None:
-                        self.errors, self.first_error = (
-                            self.errors + 1,
-                            self.first_error or failure.reason,
-                        )
-                    if state is not None:
-                        self._states[job.node] = state
-                    if self._behind[job.node]:
-                        seat.own_jobs.append(self._behind[job.node].popleft())
-                    else:
-                        del self._behind[job.node]
-            for job, (reply, _) in zip(batch, results, strict=True):
-                job.future.set_result(reply)
-
-    def _take(self, seat: _Seat) -> list[_Job]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or seat.own_jobs or self._jobs)
-            if self._closed:
-                return []
-            batch = [(seat.own_jobs or self._jobs).popleft()]
-            quick = _BATCH_SECONDS / max(1e-6, self._seconds.get(batch[0].kind, math.inf))
-            size = min(quick, _MOST_IN_BATCH, 1 + len(self._jobs) / self.workers)
-            while len(batch) + 1 <= size and self._jobs and self._jobs[0].kind == batch[0].kind:
-                batch.append(self._jobs.popleft())
-            nodes = {job.node for job in batch}
-            for other in self._seats:
-                if other is not seat and other.last_node in nodes:
-                    other.last_node = None
-            return batch
-
-    def _call(self, seat: _Seat, batch: list[_Job]) -> tuple[list, float]:
-        for _ in range(_ATTEMPTS):
-            try:
-                return seat.call(batch, self._states)
+                self._call(seat, batch, held)
             except ray.exceptions.RayTaskError as error:
-                raise RunError(f"A worker cannot load the ClientApp: {error.cause!r}") from error
+                self._fail(batch, RunError(f"A worker cannot run the ClientApp: {error.cause!r}"))
             except ray.exceptions.RayError as error:
-                cause = str(error).strip().splitlines()[0]
-                with self._changed:
-                    if self._closed:
-                        break
-                    ray.kill(seat.actor)
-                    seat.actor, seat.lane = self._spawn(), None
-        raise RunError(
-            f"A worker died {_ATTEMPTS} times on one message, perhaps of memory: {cause}"
-        )
+                self._replace_worker(seat, batch, str(error).strip().splitlines()[0])
+            except Exception as error:
+                self._fail(batch, error)
+
+    def _take(self, seat: _Seat) -> tuple[list[_Job], int | None] | None:
+        """A batch, and the node whose state the worker holds."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or seat.own_job or self._jobs)
+            if self._closed:
+                return None
+            batch, held = [seat.own_job or self._jobs.popleft()], seat.last_node
+            seat.own_job = seat.last_node = None
+            kind = batch[0].kind
+            quick = _BATCH_SECONDS / max(1e-6, self._seconds.get(kind, math.inf))
+            size = min(quick, _MOST_IN_BATCH, 1 + len(self._jobs) / self.workers)
+            while len(batch) + 1 <= size and self._jobs and self._jobs[0].kind == kind:
+                if batch[0].deaths or self._jobs[0].deaths:  # alone, to find the one that kills
+                    break
+                batch.append(self._jobs.popleft())
+            return batch, held
+
+    def _call(self, seat: _Seat, batch: list[_Job], held: int | None) -> None:
+        """What is dealt with leaves `batch`."""
+        lane = seat.lane = seat.lane or seat.open_lane()
+        calls = [
+            (job.wire, None if at == 0 and job.node == held else self._states.get(job.node, {}))
+            for at, job in enumerate(batch)
+        ]
+        patience_s = 2 * _BATCH_SECONDS if self._as_flower else None
+        pending = seat.actor.handle.remote(*lane.stow_call(calls), patience_s)
+        while batch:
+            replies, given_up, seconds = ray.get(pending)
+            answered = list(zip(batch, lane.fetch_replies(replies), strict=False))
+            with self._changed:
+                self._seconds[batch[0].kind] = seconds / max(1, len(replies))
+                self._jobs.extendleft(batch.pop() for _ in range(given_up))
+                del batch[: len(replies)]
+                if answered and not batch:
+                    seat.last_node = answered[-1][0].node
+                self._settle(answered)
+            if batch:
+                pending = seat.actor.finish.remote()
+
+    def _settle(self, answered: list[tuple[_Job, Parcel]]) -> None:
+        for job, (reply, state) in answered:
+            if state is not None:
+                self._states[job.node] = state
+            if self._behind[job.node]:
+                self._queue(self._behind[job.node].popleft())
+            else:
+                del self._behind[job.node]
+            job.future.set_result(reply)
+        if self._jobs:
+            self._changed.notify_all()
+
+    def _replace_worker(self, seat: _Seat, batch: list[_Job], cause: str) -> None:
+        with self._changed:
+            if self._closed:
+                return self._fail(batch, RunError("The run has ended."))
+            ray.kill(seat.actor)
+            seat.actor, seat.lane = self._spawn(), None
+            for job in batch:
+                job.deaths += 1
+            if self._as_flower and len(batch) == 1:
+                reply = error_reply(batch[0].wire, ErrorCode.UNKNOWN, f"Its process died: {cause}")
+                return self._settle([(batch[0], (reply, None))])
+            if batch[0].deaths == _ATTEMPTS:
+                why = f"A worker died {_ATTEMPTS} times on one message, perhaps of memory: {cause}"
+                return self._fail(batch, RunError(why))
+            self._jobs.extendleft(reversed(batch))
+            return self._changed.notify_all()
+
+    def _fail(self, batch: list[_Job], error: Exception) -> None:
+        with self._changed:
+            for job in batch:
+                for each in (job, *self._behind.pop(job.node)):
+                    each.future.set_exception(error)

@@ -1,6 +1,7 @@
 """Start Ray safely, or join a cluster."""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import secrets
@@ -9,16 +10,21 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 
-from flower_amc.errors import RunError
-from sim.engines.private_names import ray_kept_to_this_machine, ray_leaving_signals_to_us
+from flower_amc.errors import InputError, RunError
+from sim.engines.private_names import (
+    ray_in_this_environment,
+    ray_kept_to_this_machine,
+    ray_leaving_signals_to_us,
+)
+from sim.process import BRIEF_SPINNING, NO_TELEMETRY, environment, unless_chosen
 
 _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the first that it reads
 
@@ -47,6 +53,14 @@ class RayOptions:
     @classmethod
     def at(cls, address: str | None) -> "RayOptions":
         return cls({"address": address} if address else {})
+
+
+def require_ray() -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise InputError(
+            "Ray is not installed: Flower leaves it out on Windows from Python 3.13, and "
+            "everywhere from 3.15. Use --engine inline, which gives the same results."
+        )
 
 
 @contextlib.contextmanager
@@ -81,7 +95,10 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
             arguments.setdefault("include_dashboard", False)
             chosen = any(name in os.environ for name in _JEMALLOC)
             allocator = _JEMALLOC if jemalloc and not chosen else {}
-            stack.enter_context(mock.patch.dict(os.environ, allocator | _local_environment()))
+            stack.enter_context(environment(allocator | _local_environment()))
+        else:
+            arguments.setdefault("runtime_env", {"env_vars": BRIEF_SPINNING})
+        stack.enter_context(environment(unless_chosen(NO_TELEMETRY)))
         import ray
 
         # Ray puts the working directory first on its workers' import path, so a sim.py there
@@ -94,6 +111,9 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
             try:
                 with (
                     contextlib.chdir(empty),
+                    # It announces that later releases will not hide the GPU from a worker.
+                    warnings.catch_warnings(action="ignore", category=FutureWarning),
+                    ray_in_this_environment(),
                     ray_leaving_signals_to_us(),
                     ray_kept_to_this_machine() if local else contextlib.nullcontext(),
                 ):
@@ -110,7 +130,8 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
 
 
 def _local_environment() -> dict[str, str]:
-    return {
+    # Ray would run its workers at a low priority.
+    return unless_chosen(BRIEF_SPINNING | {"RAY_worker_niceness": "0"}) | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's switch for "bind to loopback"
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,

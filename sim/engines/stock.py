@@ -8,6 +8,8 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from sim.engines.private_names import stop_flowers_telemetry
+
 
 class _Interruptible:
     """A Grid whose wait ends with the engine. Flower's would poll for ever after Ctrl-C."""
@@ -32,6 +34,7 @@ def run_on_flower(
 ) -> None:
     from flwr.simulation import run_simulation
 
+    stop_flowers_telemetry()
     stopped, outer = threading.Event(), ServerApp()
 
     @outer.main()

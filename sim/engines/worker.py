@@ -1,20 +1,40 @@
 """What runs inside one of the pool's Ray actors."""
 
 import contextlib
+import math
 import os
 import time
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from sim.engines.host import Host, Simulation
 from sim.engines.lanes import Lane, MemoryLane, Parcel
 from sim.engines.wire import Records
 
 
+class Progress(NamedTuple):
+    replies: list[Parcel]  # to the batch's first messages
+    given_up: int  # of its last
+    seconds: float
+
+
+def _drained(take: Callable[[], Parcel]) -> Iterator[Parcel]:
+    """A deque's items, which another thread may be taking too."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield take()
+
+
 class Worker:
+    _working: Future[None]
+
     def __init__(self, simulation: Simulation, folder: str) -> None:
         self.simulation, self.lane = simulation, Lane()
         self.host: Host | None = None  # built on first use, so that its errors reach the driver
         self.last_state: Records = {}
+        self._helper, self._done = ThreadPoolExecutor(1), deque[Parcel]()
         with contextlib.suppress(OSError):  # on another machine it may not exist
             os.chdir(folder)
 
@@ -22,12 +42,33 @@ class Worker:
         self.lane = MemoryLane.join(path, token)
         return isinstance(self.lane, MemoryLane)
 
-    def handle(self, batch: list[Parcel], places: dict[int, Any]) -> tuple[list[Parcel], float]:
-        """The replies, and the seconds that they took."""
+    def handle(
+        self, batch: list[Parcel], places: dict[int, Any], patience_s: float | None
+    ) -> Progress:
+        """After `patience_s` it gives up the messages that it has not begun, for other workers."""
         host = self.host = self.host or Host(self.simulation)
-        results, start = [], time.perf_counter()
-        for wire, state in self.lane.fetch_call(batch, places):
+        waiting, start = deque(self.lane.fetch_call(batch, places)), time.perf_counter()
+        if patience_s is None or len(batch) == 1:
+            self._work(host, waiting)
+        else:
+            self._working = self._helper.submit(self._work, host, waiting)
+            with contextlib.suppress(TimeoutError):
+                self._working.result(patience_s)
+        given_up = len(list(_drained(waiting.pop)))
+        return self._progress(given_up, time.perf_counter() - start)
+
+    def finish(self) -> Progress:
+        """The message that it was in the middle of."""
+        self._working.result()
+        return self._progress(0, math.inf)
+
+    def _work(self, host: Host, waiting: deque[Parcel]) -> None:
+        for wire, state in _drained(waiting.popleft):
             before = self.last_state if state is None else state
             reply, self.last_state = host.handle(wire, before)
-            results.append((reply, None if self.last_state == before else self.last_state))
-        return self.lane.stow_replies(results), time.perf_counter() - start
+            self._done.append((reply, None if self.last_state == before else self.last_state))
+
+    def _progress(self, given_up: int, seconds: float) -> Progress:
+        return Progress(
+            self.lane.stow_replies(list(_drained(self._done.popleft))), given_up, seconds
+        )

@@ -14,7 +14,7 @@ from sim.reports.table import Number, Table, number
 from sim.runs.folder import Run, link_total
 from sim.studies.folder import Study
 
-_COSTS = {"values": ",.0f", "bits": ",.0f", "seconds": ".3g", "joules": ".3g"}
+COSTS = {"values": ",.0f", "bits": ",.0f", "seconds": ".3g", "joules": ".3g"}
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def accuracy_table(groups: list[Group]) -> Table:
             with_interval(group.values(lambda r: r["accuracy_over_link"])),
             number(group.mean(lambda r: r["ceiling"])),
             number(group.mean(lambda r: r["steps"]), ",.0f"),
-            *(number(group.total(cost), _COSTS[cost]) for cost in ("values", "bits", "seconds")),
+            *(number(group.total(cost), COSTS[cost]) for cost in ("values", "bits", "seconds")),
             group.snr_db("uplink"),
             *[len(group.runs)] * seeded,
         ]
@@ -147,7 +147,7 @@ def _costs(group: Group, pick: Callable[[dict[str, Any]], dict | None]) -> list[
     def mean(cost: str) -> float | None:
         return group.mean(lambda result: (pick(result) or {}).get(cost))
 
-    return [number(mean(cost), form) for cost, form in _COSTS.items()]
+    return [number(mean(cost), form) for cost, form in COSTS.items()]
 
 
 def ledger_table(groups: list[Group]) -> Table:

@@ -7,7 +7,7 @@ import math
 import platform
 import re
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from flower_amc.settings import HOPS
 if TYPE_CHECKING:
     from flower_amc.clock import Clock
     from flower_amc.data import Dataset
-    from flower_amc.link import Usage
+    from flower_amc.link import Ledger, Usage
     from flower_amc.metrics.scoring import Tally
     from flower_amc.settings import Settings
     from flower_amc.strategy import Weights
@@ -95,6 +95,24 @@ def _costs(usage: "Usage") -> dict[str, Any]:
     return counts | {"seconds": usage.seconds, "joules": usage.joules}
 
 
+def link_figures(ledger: "Ledger") -> dict[str, Any]:
+    return {
+        hop: {
+            **_costs(usage),
+            "median_snr_db": usage.median_snr_db,
+            "snr_db": usage.snr_db,
+            "retransmissions": int(usage.retransmissions),
+        }
+        for hop, usage in ledger.items()
+    }
+
+
+def versions() -> dict[str, str]:
+    """Ray may be missing."""
+    found = {name: each.version for name in _LIBRARIES for each in [*distributions(name=name)][:1]}
+    return {"python": platform.python_version()} | found
+
+
 def _in_time(job: "Job", at: "Position", clock: "Clock") -> dict[str, Any]:
     last, reached = at.history[-1], at.first_at_target(job.settings)
     bits = [reached.get(f"{hop}_bits") for hop in HOPS]
@@ -131,18 +149,10 @@ def result_bytes(
         "diverged": at.diverged,
         "clients_trained": len(federation.trained),
         "seconds_per_round": later_seconds / (at.round - 1) if at.round > 1 else at.seconds,
-        "link": {
-            hop: {
-                **_costs(usage),
-                "median_snr_db": usage.median_snr_db,
-                "snr_db": usage.snr_db,
-                "retransmissions": int(usage.retransmissions),
-            }
-            for hop, usage in federation.grid.ledger.items()
-        },
+        "link": link_figures(federation.grid.ledger),
         **_in_time(job, at, federation.grid.clock),
         "delivery": delivery and _costs(delivery),
-        "versions": {"python": platform.python_version()} | {k: version(k) for k in _LIBRARIES},
+        "versions": versions(),
         "frame_length": job.blueprint.frame_length,
         "classes_left_out": job.dataset.left_out if job.dataset else [],
         "crossings": job.method.crossings(),

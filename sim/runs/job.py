@@ -1,7 +1,7 @@
 """A run that has passed every check that can be made before an engine starts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seeded_globals
 from flower_amc.settings import Settings
 from flower_amc.strategy import Learner, Method
+from flower_amc.strategy.method import require_no_loop_of_its_own
 from sim.client_app import Holding
 from sim.methods import complete, find_method
 
@@ -97,8 +98,17 @@ def _try_plugin_hops(blueprint: Blueprint) -> None:
             )
 
 
+def _own_method(blueprint: Blueprint) -> Method:
+    kind = find_method(blueprint.settings.method)
+    require_no_loop_of_its_own(kind)
+    return kind(blueprint)
+
+
 def prepare(
-    settings: Settings, dataset: Dataset | None = None, holdings: Sequence[Holding] = ()
+    settings: Settings,
+    dataset: Dataset | None = None,
+    holdings: Sequence[Holding] = (),
+    build_method: Callable[[Blueprint], Method] = _own_method,
 ) -> Job:
     settings = complete(settings)
     shared = None
@@ -112,7 +122,8 @@ def prepare(
     trainer_bytes = blueprint.check(sample_size(blueprint) if settings.recalibrate else 0)
     try:
         with seeded_globals(settings.seed, "server", 0):
-            method = find_method(settings.method)(blueprint)
+            method = build_method(blueprint)
+            blueprint = method.blueprint
             _try_plugin_hops(blueprint)
         held = method.held_bytes(frames * math.prod(blueprint.input_shape) * 4)
     except Exception as error:

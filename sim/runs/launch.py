@@ -20,8 +20,9 @@ from sim.client_app import Supplies, forget_earlier_runs
 from sim.engines import ENGINES
 from sim.engines.grid import Inline, serve
 from sim.engines.host import Simulation
-from sim.engines.ray_session import RayOptions, ray_session
+from sim.engines.ray_session import RayOptions, ray_session, require_ray
 from sim.engines.stock import run_on_flower
+from sim.process import keep_freed_memory
 from sim.progress import Advance, Progress
 from sim.runs import checkpoint, format_1, formats
 from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
@@ -35,14 +36,19 @@ _WORKER_BYTES = 500_000_000  # Python with torch loaded
 
 def _supplied_app(supplies: Supplies) -> ClientApp:
     supplies.install()
+    keep_freed_memory()
     return client_app.app
 
 
 def check_engine(engine: str, settings: Settings) -> None:
     if engine not in ENGINES:
         raise InputError(f"Unknown engine '{engine}'. Choose from {', '.join(ENGINES)}.")
-    if engine != "inline" and any(name.startswith("__main__:") for name in settings.plugin_names):
-        raise InputError("Workers cannot import __main__: use FILE.py:name, or the inline engine.")
+    if engine == "flower" and plugins.in_this_process(settings.plugin_names):
+        raise InputError(
+            "Flower's workers cannot import __main__: use FILE.py:name, or another engine."
+        )
+    if engine != "inline":
+        require_ray()
 
 
 @contextmanager
@@ -62,7 +68,7 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
     settings, server = job.settings, for_job(job, write, advance)
     assert job.dataset
     supplies = Supplies(
-        {dataset_key(settings): job.dataset}, plugins.sources(settings.plugin_names)
+        {dataset_key(settings): job.dataset}, plugins.for_workers(settings.plugin_names)
     )
     simulation = Simulation(functools.partial(_supplied_app, supplies), settings.clients, {})
     threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"

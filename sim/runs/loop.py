@@ -3,8 +3,8 @@
 import math
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -17,9 +17,11 @@ from flower_amc.data.identity import seen_in_training
 from flower_amc.errors import InputError, RunError
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
+from flower_amc.settings import Settings
 from flower_amc.strategy import Late, Round, scoring
 from flower_amc.strategy.federation import Federation
 from flower_amc.threads import computing
+from sim.process import freed_memory_kept
 from sim.progress import Advance
 from sim.roll_call import Roll
 from sim.runs import checkpoint, formats
@@ -35,16 +37,21 @@ _SNAPSHOTS_A_RUN = 4
 _SHARE_OF_TRAINING = 0.99  # on the progress bar
 
 
-def train(job: Job, grid: Grid, roll: Roll, write: Write, advance: Advance) -> None:
+@contextmanager
+def running(settings: Settings) -> Iterator[None]:
+    """Around a Loop, from its making to its end."""
     try:
-        with computing(job.settings.threads.server or 1):
-            loop = Loop(job, grid, roll, write)
-            with watching(loop.federation):
-                loop.run(advance)
+        with freed_memory_kept(), computing(settings.threads.server or 1):
+            yield
     except (InputError, RunError):
         raise
     except Exception as error:
         raise RunError(plugins.explain(error)) from error
+
+
+def train(job: Job, grid: Grid, roll: Roll, write: Write, advance: Advance) -> None:
+    with running(job.settings):
+        Loop(job, grid, roll, write).run(advance)
 
 
 class Loop:
@@ -64,6 +71,10 @@ class Loop:
         self.scorer, self.at = Scorer(job), Position()
 
     def run(self, advance: Advance) -> None:
+        with watching(self.federation):
+            self._run(advance)
+
+    def _run(self, advance: Advance) -> None:
         at = self.at = self._restore(self.job.saved) if self.job.saved else self.at
         resumable = self.method.why_not_resumable() is None
         if not self.job.saved:

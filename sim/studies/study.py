@@ -31,7 +31,7 @@ def compare(
     source: Source = "quick",
     changes: Mapping[str, Any] | None = None,
     *,
-    methods: Sequence[str] = PAPER_METHODS,
+    methods: Sequence[str | type] = PAPER_METHODS,
     engine: str = "ray",
     out: str | Path | None = None,
     ray_address: str | None = None,

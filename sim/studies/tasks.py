@@ -24,7 +24,7 @@ from sim.studies.going_on import plugin_digests
 @dataclass(frozen=True)
 class Task:
     cell: Cell
-    sources: dict[str, bytes]
+    sources: dict[str, Any]
     saved: dict[str, Any] | None
 
     def perform(
@@ -67,7 +67,7 @@ def tasks(
             if key not in loaded:
                 loaded.clear()
                 loaded[key] = folder.origin().load_dataset(cell.settings)
-            task = Task(cell, plugins.sources(cell.settings.plugin_names), saved_state(folder))
+            task = Task(cell, plugins.for_workers(cell.settings.plugin_names), saved_state(folder))
         except InputError as error:
             record_failure(folder, str(error))
             continue

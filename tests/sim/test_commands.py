@@ -1,5 +1,5 @@
+import importlib.util
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -97,18 +97,12 @@ def test_flower_simulation_runs_the_testbed_with_a_plugin_named_like_our_package
     torch.testing.assert_close(weights(tmp_path / "o"), expected, rtol=0, atol=0)
 
 
-def test_flower_simulation_runs_a_foreign_app_over_the_link_and_reports_its_failure(
-    shell, root, tmp_path
-):
-    app = shutil.copytree(root / "examples/foreign_app", tmp_path / "app")
-    source = (app / "mean_finder.py").read_text()
-    assert source.count("# link") < 6
-    (app / "sim.py").write_text("OWN = 1")
-    (app / "mean_finder.py").write_text(f"from sim import OWN\n{source}")
-    words = "flower-simulation", "--app", app, "--num-supernodes", 4, "--run-config"
-    assert shell(*words, "rounds=2").stdout.split() in (
-        ["mean", f"{mean}", "uplink", "8000", "values"] for mean in (1.12, 1.13)
+def test_without_ray_the_message_names_the_engine_that_works(cli, tiny_file, monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: None if n == "ray" else find_spec(n, *a)
     )
-    assert "Did you mean 'rounds'" in shell(*words, "round=2", expect=2).stderr
-    (app / "mean_finder.py").write_text(source.replace("/ 2", "/ absent"))
-    assert "NameError" in shell(*words, "rounds=1", expect=1).stderr
+    for command in ("run", "compare"):
+        done = cli(command, tiny_file)
+        assert (done.exit_code, "--engine inline" in done.stderr) == (2, True)
+    assert not Path("runs").exists()

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 import torch
 
 import sim
+from flower_amc.models import weights_of
 
 
 def free_port():
@@ -68,68 +71,59 @@ def app(tmp_path, root):
     return tmp_path / "app"
 
 
-def test_flwr_run_gives_the_inline_engines_bits(
-    daemons, shell, app, tiny_file, train, weights, monkeypatch
+def test_our_method_in_a_users_server_app_gives_the_same_model_under_flwr_run(
+    daemons, shell, root, tmp_path, tiny_file, train, weights, monkeypatch
 ):
     monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free_port()))
-    out = app.parent / "out"
-    config = f'settings="{tiny_file}" rounds=2 out="{out}" set="uplink.snr-db=0 seed=4"'
-    done = shell(
-        "flwr",
-        "run",
-        app,
-        "local",
-        "--stream",
-        "--run-config",
-        config,
-        "--federation-config",
-        "num-supernodes=3 client-resources-num-cpus=2",
-    )
-    assert (out / "result.json").exists(), done.stdout
-    inline = train(changes={"uplink.snr-db": 0}, seed=4, rounds=2, clients=3)
-    torch.testing.assert_close(weights(out), weights(inline), rtol=0, atol=0)
+    app, saved = root / "examples/own_server_app", tmp_path / "model.pt"
+    assert len((app / "split_app.py").read_text().splitlines()) < 30
+    config = "--run-config", f'settings="{tiny_file}" rounds=2 model-file="{saved}"'
+    nodes = "--federation-config", "num-supernodes=3 client-resources-num-cpus=2"
+    done = shell("flwr", "run", app, "local", "--stream", *config, *nodes)
+    inline = train(changes={"uplink.snr-db": 0}, rounds=2, clients=3)
+    assert f"Test accuracy: {inline.accuracy:.1f} %" in done.stdout
+    torch.testing.assert_close(weights_of(torch.load(saved)), weights(inline), rtol=0, atol=0)
 
 
-def test_two_supernodes_train_and_score_on_their_own_files(
-    daemons, shell, app, tiny_file, tmp_path
+@pytest.mark.skipif(
+    not (shutil.which("openssl") and shutil.which("ssh-keygen")), reason="no tools for keys"
+)
+def test_by_the_guides_commands_two_supernodes_train_on_their_own_files_over_tls(
+    daemons, shell, app, root, tiny_file, tmp_path
 ):
-    port, rng = free_port(), np.random.default_rng(0)
-    daemons(
-        "flower-superlink",
-        "--insecure",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--disable-runtime-dependency-installation",
-    )
-    (tmp_path / "home/config.toml").write_text(
-        f'[superlink.lab]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
-    )
-    wait_for_port(port)
+    home, port, rng = tmp_path / "home", free_port(), np.random.default_rng(0)
+    guide = (root / "docs/scale.md").read_text().partition("## Real federation")[2]
+    on_loopback = {
+        "\\\n": "",
+        "0.0.0.0": "127.0.0.1",
+        "server.example": "localhost",
+        "8000": str(port),
+        "/path/to": str(home),
+        "/data": str(tmp_path),
+        "flwr run .": f"flwr run {app}",
+        "rounds=50": f"rounds=1 settings='{tiny_file}'",
+        "/srv/runs": str(tmp_path),
+        "link.kind=ideal": "method=fedavg",
+    }
+    for theirs, ours in on_loopback.items():
+        assert theirs in guide
+        guide = guide.replace(theirs, ours)
+    (home / "config.toml").write_text(re.search(r"```toml\n(.*?)```", guide, re.S)[1])
     for node, names in enumerate((["BPSK", "16QAM"], ["qam16", "QPSK"])):
-        np.savez(
-            tmp_path / f"{node}.npz",
-            X=rng.normal(size=(20 + 20 * node, 2, 128)),
-            y=names * (10 + 10 * node),
-        )
-        config = f'partition-id={node} num-partitions=2 data="{tmp_path}/{node}.npz"'
-        daemons(
-            "flower-supernode",
-            "--insecure",
-            "--superlink",
-            f"127.0.0.1:{port}",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            free_port(),
-            "--node-config",
-            config,
-        )
-    config = f'settings="{tiny_file}" rounds=2 out="{tmp_path / "split"}"'
-    done = shell("flwr", "run", app, "lab", "--stream", "--run-config", config)
-    assert (tmp_path / "split/result.json").exists(), done.stdout
-    run = sim.open_run(tmp_path / "split")
+        frames = rng.normal(size=(20 + 20 * node, 2, 128))
+        np.savez(tmp_path / f"site{node}.npz", X=frames, y=names * (10 + 10 * node))
+    for line in re.findall(r"^\w+\$ +(.*)", guide, re.M):
+        second = line.replace("node0", "node1").replace("site0", "site1").replace("id=0", "id=1")
+        for words in map(shlex.split, dict.fromkeys([line, second])):
+            if words[0] == "flower-superlink":
+                daemons(*words)
+                wait_for_port(port)
+            elif words[0] == "flower-supernode":
+                daemons(*words, "--host", "127.0.0.1", "--port", free_port())
+            else:
+                done = shell(*words, cwd=home)
+    assert (tmp_path / "first/result.json").exists(), done.stdout
+    run = sim.open_run(tmp_path / "first")
     assert (run.settings.data.source, run.result["clients_trained"]) == ("nodes", 2)
     frames = dict(zip(run.result["classes"], np.sum(run.result["confusion"], 1), strict=True))
     assert frames == {"16QAM": 6, "BPSK": 2, "QPSK": 4}

@@ -107,11 +107,11 @@ class TestOnOneRaySession:
         keys = {"model.name": f"{file}:small_cnn", "uplink.kind": f"{file}:Rician", "model.cut": 2}
         assert_identical(*(weights(train("split", keys, engine)) for engine in ("inline", "ray")))
 
-    def test_unread_replies_and_weights_that_move_meanwhile_end_alike(
-        self, train, weights, tmp_path
-    ):
-        (tmp_path / "m.py").write_text(IMPATIENT)
-        here, there = (train(f"{tmp_path}/m.py:M", NOISY, e, clients=9) for e in ("inline", "ray"))
+    def test_unread_replies_and_weights_that_move_meanwhile_end_alike(self, train, weights):
+        """The class is one that no worker can import."""
+        made = {"__name__": "__main__"}
+        exec(IMPATIENT, made)
+        here, there = (train(made["M"], NOISY, e, clients=9) for e in ("inline", "ray"))
         assert_identical(weights(here), weights(there))
         assert here.result["link"] == there.result["link"]
         model = sum(tensor.numel() for tensor in weights(here).values())
@@ -193,13 +193,30 @@ def test_by_default_nothing_is_asked_of_the_outside(shell, tiny_file, tmp_path, 
     assert set(hosts) <= {"localhost", "127.0.0.1", "::1", "None", socket.gethostname()}
 
 
-def test_the_inline_engine_never_imports_ray(shell, tiny_file):
-    script = f"import sim, sys; sim.run({str(tiny_file)!r}, engine='inline')\n"
-    script += "print('ray' in sys.modules)"
-    assert shell("python", "-c", script).stdout.strip() == "False"
+LEAVES_THE_PROCESS_ALONE = """import ctypes, os, sys, warnings
+import torch, flwr.serverapp.strategy, flwr.server.strategy, joblib, scipy.stats
+def state():
+    return dict(os.environ), list(warnings.filters), torch.get_num_threads()
+before, libc, ctypes.CDLL = state(), ctypes.CDLL, None
+import sim, sim.client_app, sim.server_app, strategies.split
+from sim import run
+assert state() == before
+ctypes.CDLL = libc
+run(sys.argv[1], engine="inline")
+assert state()[0] == before[0] and "ray" not in sys.modules
+"""
+
+
+def test_importing_changes_nothing_and_the_inline_engine_needs_no_ray(
+    shell, tiny_file, monkeypatch
+):
+    monkeypatch.delenv("GOMP_SPINCOUNT")
+    assert "Writing to" in shell("python", "-c", LEAVES_THE_PROCESS_ALONE, tiny_file).stderr
 
 
 def test_the_private_names_that_we_use_have_not_moved():
+    from flwr.server import server
+    from flwr.supercore import telemetry
     from ray._private import node, ray_constants, services, utils
 
     private_names.become_part_of(7)
@@ -209,6 +226,8 @@ def test_the_private_names_that_we_use_have_not_moved():
     assert message.content.object_id  # after which Flower's own records cannot be pickled
     copy = wire.from_wire(pickle.loads(pickle.dumps(wire.to_wire(message))))
     assert (copy.metadata, copy.content) == (message.metadata, message.content)
+    assert ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV in (True, False)
+    assert callable(server.fit_clients) and telemetry.FLWR_TELEMETRY_ENABLED in "01"
     assert callable(node.Node.start_api_server)
     assert callable(services.ConsolePopen) and callable(utils.set_sigterm_handler)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)

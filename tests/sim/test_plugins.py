@@ -1,36 +1,98 @@
 import importlib.metadata
 
+import flwr.server.strategy as old_flower
 import flwr.serverapp.strategy as flower
 import pytest
 import torch
+from flwr.app import ArrayRecord
 
+import sim
 from flower_amc.errors import InputError, RunError
 from sim import methods
 from sim.runs import watch
+from strategies.fedavg import FedeAMC
 
 NEEDS = {
-    "Bulyan": {"strategy.num-malicious-nodes": 1, "clients": 7},
+    "serverapp.Bulyan": {"strategy.num-malicious-nodes": 1, "clients": 7},
+    "server.Bulyan": {"strategy.num-malicious-clients": 1, "clients": 7},
     "FedAvgM": {"strategy.server-momentum": 0.9},
     "FedProx": {"strategy.proximal-mu": 0.1},
+    "DPFedAvgFixed": {"strategy.noise-multiplier": 0.01, "strategy.clip-norm": 0.01},
+    "DPFedAvgAdaptive": {"strategy.noise-multiplier": 0.01, "strategy.clip-count-stddev": 1.0},
 }
 ADAPTIVE = {"strategy.noise-multiplier": 0.01, "strategy.clipped-count-stddev": 1.0}
 FIXED = {"strategy.noise-multiplier": 0.01, "strategy.clipping-norm": 0.01}
 FOR_NETWORKS = [
-    name for name in flower.__all__ if name not in ("Result", "Strategy") and "Xgb" not in name
+    (api, name)
+    for api, module in (("serverapp", flower), ("server", old_flower))
+    for name in module.__all__
+    if name not in ("Result", "Strategy") and "Xgb" not in name
 ]
 
 
-@pytest.mark.parametrize("name", FOR_NETWORKS)
-def test_each_of_flowers_strategies_trains_and_repeats(train, weights, name):
+@pytest.mark.parametrize(("api", "name"), FOR_NETWORKS)
+def test_each_of_flowers_strategies_trains_and_repeats(train, weights, api, name):
     keys = {"link.kind": "ideal", "model.name": "deepset", "clients": 4}
-    keys |= ADAPTIVE if "Adaptive" in name else FIXED if "Fixed" in name else NEEDS.get(name, {})
-    once, again, shorter = (
-        weights(train(f"flwr.serverapp.strategy:{name}", keys, rounds=n)) for n in (3, 3, 1)
-    )
+    by_kind = ADAPTIVE if "Adaptive" in name else FIXED if "Fixed" in name else {}
+    keys |= NEEDS.get(f"{api}.{name}") or NEEDS.get(name) or by_kind
+    runs = [train(f"flwr.{api}.strategy:{name}", keys, rounds=n) for n in (2, 2, 1)]
+    once, again, shorter = map(weights, runs)
     torch.testing.assert_close(once, again, rtol=0, atol=0)
     assert not torch.equal(once["1.0.weight"], shorter["1.0.weight"])
     assert all(t.dtype == torch.float32 and t.isfinite().all() for t in once.values())
     assert all((t >= 0).all() for key, t in once.items() if "running_var" in key)
+    assert (runs[0].history[-1]["loss"] is None) == ("Privacy" in name or "DP" in name)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("FedProx", {"strategy.proximal-mu": 50}),
+        ("FedAdagrad", {"strategy.eta": 0.01, "strategy.tau": 0.01}),
+        ("DifferentialPrivacyClientSideFixedClipping", FIXED | {"strategy.noise-multiplier": 0}),
+    ],
+)
+def test_an_old_strategy_gives_the_model_of_its_new_namesake(train, weights, name, keys):
+    keys = keys | {"link.kind": "ideal", "model.name": "deepset"}
+    old, new = (train(f"flwr.{api}.strategy:{name}", keys) for api in ("server", "serverapp"))
+    torch.testing.assert_close(weights(old), weights(new), rtol=1e-4, atol=1e-4)
+
+
+def test_a_strategy_may_return_a_list_of_arrays_but_not_the_wrong_one(train, weights):
+    class Unnamed(flower.FedAvg):
+        keep = slice(None)
+
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            return ArrayRecord(arrays.to_numpy_ndarrays()[self.keep]), metrics
+
+    torch.testing.assert_close(weights(train(Unnamed)), weights(train(flower.FedAvg)))
+    for keep, message in (
+        (slice(1, None), "no list of the model's"),
+        (slice(None, None, -1), "shape"),
+    ):
+        Unnamed.keep = keep
+        with pytest.raises(RunError, match=message):
+            train(Unnamed)
+
+
+@pytest.mark.parametrize("base", [flower.FedAvg, FedeAMC])
+def test_a_start_of_its_own_is_never_skipped(train, base):
+    class Looping(base):
+        def start(self, *args, **kwargs):
+            return super().start(*args, **kwargs)
+
+    with pytest.raises(InputError, match=r"Looping overrides start\(\)"):
+        train(Looping)
+
+
+def test_two_classes_of_one_name_stay_apart(tiny_file, tmp_path):
+    def with_steps(steps):
+        return type("M", (FedeAMC,), {"own_local_steps": classmethod(lambda *_: steps)})
+
+    methods = [with_steps(1), with_steps(2)]
+    study = sim.compare(tiny_file, methods=methods, engine="inline", out=tmp_path / "s")
+    assert [row["steps"] for row in study.rows] == [6, 12]
 
 
 def test_client_side_clipping_equals_flowers_server_side(train, weights):

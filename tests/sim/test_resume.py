@@ -59,6 +59,14 @@ def test_a_run_stopped_by_a_full_disk_ends_as_if_never_stopped(train, stopped, m
     assert_same_run(sim.resume(path, engine="inline", progress=False), train(method, HARD))
 
 
+@pytest.mark.parametrize(
+    ("name", "keys"), [("FedYogi", {}), ("FedAvgM", {"strategy.server-momentum": 0.9})]
+)
+def test_so_does_one_of_flowers_old_strategies(train, stopped, name, keys):
+    method, keys = f"flwr.server.strategy:{name}", HARD | keys | {"model.name": "deepset"}
+    assert_same_run(sim.resume(stopped(method, keys), engine="inline"), train(method, keys))
+
+
 @pytest.mark.parametrize("method", ["split", "fedavg", "splitfed-v2", "aircomp"])
 def test_codecs_errors_are_in_the_checkpoint(train, weights, stopped, method):
     coded = HARD | {"link.codec": "topk", "link.keep": 0.5, "link.error-feedback": True}

@@ -121,6 +121,8 @@ def test_integers_are_averaged_and_a_table_that_all_share_is_kept():
     ("method", "keys"),
     [
         ("flwr.serverapp.strategy:FedAvg", {}),
+        ("flwr.server.strategy:FedAvg", {}),
+        ("flwr.server.strategy:FedAvgAndroid", {}),
         ("splitfed-v1", {}),
         ("aircomp", {}),
         ("fedprox", {"strategy.mu": 0}),

@@ -1,4 +1,4 @@
-"""Run anyone's Flower app, unmodified, on the `ray` engine."""
+"""A Flower app from its folder, here and on workers."""
 
 import functools
 import importlib
@@ -7,19 +7,17 @@ import operator
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from flower_amc.errors import InputError, RunError, nearest
+from flower_amc.errors import InputError, nearest
 from flower_amc.plugins import explain
 from flower_amc.settings.sources import leaves
 from flower_amc.settings.syntax import read_toml
-from sim.engines.grid import serve
-from sim.engines.host import Simulation
-from sim.engines.ray_session import RayOptions, ray_session
 
 _BUNDLED = {".py", ".toml", ".md", ".yaml", ".yml", ".json"}  # as `flwr run` bundles them
 _MOST_BUNDLE_BYTES = 50_000_000
@@ -31,7 +29,7 @@ def _load(folder: Path, reference: str) -> Any:
     """Import from the app's folder. Its own sim.py wins over our package while it loads."""
     module, _, attribute = reference.partition(":")
     own_sim = (folder / "sim.py").exists() or (folder / "sim" / "__init__.py").exists()
-    shadows = own_sim and folder != Path(__file__).parent.parent
+    shadows = own_sim and folder != Path(__file__).parents[2]
     ours = {k: m for k, m in sys.modules.items() if shadows and k.split(".")[0] == "sim"}
     sys.path.insert(0, str(folder))
     for name in ours:
@@ -64,10 +62,14 @@ def _load_client_app(folder: Path, reference: str, bundle: bytes | None) -> Clie
     return _load(folder, reference)
 
 
-def run_app(
-    folder: Path, nodes: int, changes: dict[str, Any], ray: RayOptions, run_id: int
-) -> None:
-    folder = folder.resolve()
+class App(NamedTuple):
+    server: ServerApp
+    load_client: Callable[[], ClientApp]  # in any process
+    config: dict[str, Any]
+
+
+def load_app(folder: Path, changes: dict[str, Any], for_cluster: bool) -> App:
+    """Its folder is then first on the import path."""
     try:
         app = read_toml(folder / "pyproject.toml")["tool"]["flwr"]["app"]
         references = {key: app["components"][key] for key in ("serverapp", "clientapp")}
@@ -80,7 +82,6 @@ def run_app(
         if key not in config:
             raise InputError(f"The app declares no run-config key '{key}'.{nearest(key, config)}")
         config[key] = value
-    path_before = list(sys.path)
     try:
         server, client = (_load(folder, reference) for reference in references.values())
     except Exception as error:
@@ -89,21 +90,6 @@ def run_app(
         raise InputError(
             f"{' and '.join(references.values())} must be a ServerApp and a ClientApp."
         )
-    bundle = _bundle(folder) if "address" in ray.init_args else None
+    bundle = _bundle(folder) if for_cluster else None
     load = functools.partial(_load_client_app, folder, references["clientapp"], bundle)
-    simulation = Simulation(load, nodes, config, run_id)
-    path_with_app, sys.path[:] = list(sys.path), path_before  # workers must find our modules first
-    with ray_session(ray, jemalloc=False):  # an app may use a library that clashes with it
-        from sim.engines.ray_pool import RayPool
-
-        sys.path[:] = path_with_app
-        resources = {"num_cpus": 1.0, "num_gpus": 0.0} | ray.client_resources
-        with RayPool(simulation, nodes, resources["num_cpus"], resources["num_gpus"]) as pool:
-            try:
-                serve(server, pool, simulation)
-            except Exception as error:
-                raise RunError(f"The ServerApp failed: {explain(error, folder)}") from error
-            if pool.errors:  # Flower's strategies carry on without a client that raised
-                raise RunError(
-                    f"{pool.errors} messages failed on clients. The first:\n{pool.first_error}"
-                )
+    return App(server, load, config)

@@ -1,0 +1,1 @@
+"""An ordinary PyTorch app, laid out as Flower's quickstart. It knows nothing of the link."""

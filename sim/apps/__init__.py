@@ -1,0 +1,1 @@
+"""Anyone's Flower app, unmodified, on our engines and over the link."""
