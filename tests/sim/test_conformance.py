@@ -27,6 +27,6 @@ def test_a_server_app_sees_what_it_sees_on_flowers_engine(shell, tmp_path, monke
     assert "2 messages failed on clients" in done.stderr and "as asked" in done.stderr
     expected, seen = (json.loads((each / "seen.json").read_text()) for each in (stock, ours))
     assert seen == expected
-    assert seen["secure_aggregation"] == [0, 0.5, 1]
+    assert seen["secure_aggregation"] == [[0, 0.5], 4]
     assert seen["a_slow_client_after_quick_rounds"] == [[-1] * 19, [-1]]
     assert {gpus for _, _, gpus in seen["who_is_who"]} == {""}

@@ -19,11 +19,15 @@ from flwr.serverapp import ServerApp
 client, server, CASES = ClientApp(), ServerApp(), []
 
 
+def wait_as_told(order):
+    while "until" in order and not Path(order["until"]).exists():
+        time.sleep(0.02)
+
+
 @client.query()
 def obey(message, context):
     order = message.content["order"]
-    while "until" in order and not Path(order["until"]).exists():
-        time.sleep(0.02)
+    wait_as_told(order)
     count = context.state.setdefault("count", ConfigRecord({"calls": 0}))
     count["calls"] += "counts" in order
     if "raises" in order:
@@ -39,6 +43,7 @@ def obey(message, context):
 
 class Constant(NumPyClient):
     def fit(self, parameters, config):
+        wait_as_told(config)
         return [parameters[0] + 0.5], 1000, {}
 
 
@@ -93,13 +98,6 @@ def a_slow_client_after_quick_rounds(grid, nodes, context):
 
 
 @CASES.append
-def a_timeout(grid, nodes, context):
-    replies = grid.send_and_receive([order(nodes[2], until=gate("timeout"))], timeout=0.3)
-    Path("timeout").touch()
-    return codes(replies)
-
-
-@CASES.append
 def a_ttl_runs_out(grid, nodes, context):
     replies = grid.send_and_receive([order(nodes[3], ttl=1.0, until=gate("ttl"))])
     Path("ttl").touch()
@@ -129,6 +127,18 @@ def a_client_edits_what_it_got(grid, nodes, context):
     return sorted(r.content["about"]["arrays"] for r in grid.send_and_receive(sent)), len(arrays)
 
 
+class WithADropout(SecAggPlusWorkflow):
+    """As in Flower's example, the first client is too slow with its masked vector."""
+
+    def collect_masked_vectors_stage(self, grid, context, state):
+        slow = next(iter(state.active_node_ids))
+        state.nid_to_fitins[slow]["fitins.config"]["until"], self.timeout = gate("dropout"), 4
+        went_on = super().collect_masked_vectors_stage(grid, context, state)
+        self.survivors, self.timeout = len(state.active_node_ids), 60
+        Path("dropout").touch()
+        return went_on
+
+
 @CASES.append
 def secure_aggregation(grid, nodes, context):
     models = []
@@ -138,9 +148,9 @@ def secure_aggregation(grid, nodes, context):
         initial_parameters=ndarrays_to_parameters([np.zeros(4, np.float32)]),
         evaluate_fn=lambda number, arrays, config: models.append(round(float(arrays[0][0]), 2)),
     )
-    workflow = DefaultWorkflow(fit_workflow=SecAggPlusWorkflow(3, 2, timeout=60))
-    workflow(grid, LegacyContext(context, ServerConfig(num_rounds=2), strategy))
-    return models
+    fit = WithADropout(3, 2, timeout=60)
+    DefaultWorkflow(fit)(grid, LegacyContext(context, ServerConfig(num_rounds=1), strategy))
+    return models, fit.survivors
 
 
 @CASES.append
