@@ -78,7 +78,7 @@ def _reasons(settings: Settings) -> Reasons:
     if data.partition in ("iid", "snr", "files"):
         yield ["data.alpha"], f"data.partition is {data.partition}"
     if data.samples_per_symbol == 1:
-        yield ["data.roll-off"], "data.samples-per-symbol is 1"
+        yield ["data.roll-off", "data.roll-off-max", "data.start"], "data.samples-per-symbol is 1"
     if not data.has_snr_range:
         yield ["data.snr-step-db"], "the data has no range of SNRs"
     if settings.receivers.snr_db and data.source == "synthetic":

@@ -48,6 +48,7 @@ class Dataset:
     # Of frames cut from recordings, by part: the recording's fingerprint and the first sample.
     places: dict[str, np.ndarray] | None = None
     span: int = 0  # frames that start fewer samples apart share some
+    rate_hz: float | None = None  # of sampling, where the files say it
     shares: list[np.ndarray] | None = None  # each client's training rows, once shared out
 
     @property

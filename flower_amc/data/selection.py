@@ -8,7 +8,8 @@ from flower_amc.data.formats import open_catalog
 from flower_amc.data.formats.catalog import Catalog
 from flower_amc.data.frames import SHARES, Dataset, Frames, unit_rms
 from flower_amc.data.identity import fingerprints
-from flower_amc.data.names import match_classes, spelling_free
+from flower_amc.data.names import known_as, match_classes
+from flower_amc.data.overlaps import overlaps_among
 from flower_amc.data.splitting import assign_parts, evenly_mixed, strata
 from flower_amc.errors import InputError
 from flower_amc.machine import require_memory
@@ -34,9 +35,9 @@ def choose(catalog: Catalog, data: DataSettings, seed: int) -> dict[str, np.ndar
         if not wanted.any():
             has = f"SNRs from {known.min():g} to {known.max():g} dB" if len(known) else "no SNRs"
             raise InputError(f"{catalog.path} has {has}, and no frame at the data.snr-* asked for.")
-    asked, held = data.classes, set(map(spelling_free, catalog.classes))
+    asked = data.classes
     if data.partition == "files":  # a client may lack some
-        asked = tuple(name for name in asked if spelling_free(name) in held) or asked
+        asked = tuple(name for name in asked if known_as(name, catalog.classes)) or asked
     names = match_classes(asked, catalog.classes, str(catalog.path)) or catalog.classes
     chosen = {}
     for name in names:
@@ -49,21 +50,16 @@ def choose(catalog: Catalog, data: DataSettings, seed: int) -> dict[str, np.ndar
     return chosen
 
 
-def _read(
-    catalog: Catalog, rows: np.ndarray, index: np.ndarray, rng: np.random.Generator
-) -> tuple[Frames, np.ndarray]:
-    """In the file's order, but stored shuffled: a batch that is scored must not be of one class."""
-    places, iq = (
-        rng.permutation(len(rows)),
-        np.empty((len(rows), *catalog.raw_shape), np.float32)
-        if catalog.raw_shape
-        else np.empty((len(rows), catalog.frame_length), np.complex64),
+def read_rows(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
+    """Ascending `rows`, a block at a time."""
+    shape, kind = (
+        catalog.raw_shape or (catalog.frame_length,),
+        np.float32 if catalog.raw_shape else np.complex64,
     )
-    block = max(1, _BLOCK_SAMPLES // catalog.frame_length)
+    iq, block = np.empty((len(rows), *shape), kind), max(1, _BLOCK_SAMPLES // catalog.frame_length)
     for start in range(0, len(rows), block):
-        iq[places[start : start + block]] = catalog.frames(rows[start : start + block])
-    shuffled = rows[np.argsort(places)]
-    return Frames(iq, index[catalog.labels[shuffled]], catalog.snr_db[shuffled]), shuffled
+        iq[start : start + block] = catalog.frames(rows[start : start + block])
+    return iq
 
 
 def _places(catalog: Catalog, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
@@ -85,8 +81,8 @@ def read_dataset(
     catalog, needed = open_catalog(file, data), set(uses or range(len(SHARES)))
     if not catalog.classes:
         raise InputError(
-            f"{catalog.path} has no labels. Training needs an array `y`, SigMF's core:label, "
-            "or a sub-folder a class."
+            f"{catalog.path} has no labels. Training needs an array `y`, another array or a "
+            "table named by data.labels, SigMF's core:label, or a sub-folder a class."
         )
     chosen = choose(catalog, data, seed)
     for name, members in chosen.items():
@@ -102,7 +98,9 @@ def read_dataset(
         "Choose fewer with data.frames-per-class, data.classes or data.snr-min-db.",
     )
     rng = generator(seed, "split")
-    parts = assign_parts(catalog, rows, rng) if len(needed) > 1 else np.zeros(len(rows), int)
+    iq, parts = read_rows(catalog, rows), np.zeros(len(rows), int)
+    if len(needed) > 1:
+        parts = assign_parts(catalog, rows, rng, overlaps_among(iq) if data.keep_apart else None)
     parts, classes = np.take([*(uses or range(len(SHARES))), -1], parts), tuple(chosen)
     for part, purpose in enumerate(SHARES):
         present = {
@@ -114,9 +112,12 @@ def read_dataset(
                 "samples with the other parts. Add recordings, or leave it out with data.classes."
             )
     index = np.array([classes.index(name) if name in chosen else -1 for name in catalog.classes])
-    read = {part: _read(catalog, rows[parts == at], index, rng) for at, part in enumerate(SHARES)}
-    train, validation, test = (frames for frames, _ in read.values())
-    places = _places(catalog, {part: shuffled for part, (_, shuffled) in read.items()})
+    # Shuffled: a batch that is scored must not be of one class.
+    in_order = (np.flatnonzero(parts == part) for part in range(len(SHARES)))
+    shuffled = [at[np.argsort(rng.permutation(len(at)))] for at in in_order]
+    labels, snr_db = index[catalog.labels[rows]], catalog.snr_db[rows]
+    train, validation, test = (Frames(iq[at], labels[at], snr_db[at]) for at in shuffled)
+    places = _places(catalog, {part: rows[at] for part, at in zip(SHARES, shuffled, strict=True)})
     span = catalog.frame_length + 2 * catalog.reach
     left_out = tuple(name for name in catalog.classes if name not in chosen)
-    return Dataset(classes, train, validation, test, left_out=left_out, places=places, span=span)
+    return Dataset(classes, train, validation, test, None, left_out, places, span, catalog.rate_hz)

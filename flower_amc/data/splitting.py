@@ -4,11 +4,13 @@ import numpy as np
 
 from flower_amc.data.formats.catalog import Catalog
 from flower_amc.data.frames import SHARES, part_sizes
+from flower_amc.data.overlaps import Overlaps, near
 
 TRAIN, VALIDATION, TEST = range(3)
 DROPPED = -1
 
 _TRIES = 20
+_SMALL_RUN = 0.03  # of a class: such frames can follow one of theirs without skewing the parts
 
 
 def strata(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
@@ -61,11 +63,20 @@ def _by_recording(
     return best
 
 
-def assign_parts(catalog: Catalog, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """TRAIN, VALIDATION, TEST or DROPPED for each of `rows`."""
-    if catalog.recordings is None or catalog.starts is None:
-        return _by_frame(catalog, rows, rng.permutation(len(rows)), rng)
-    recordings, starts = catalog.recordings[rows].astype(np.int64), catalog.starts[rows]
+def _without_touching(parts: np.ndarray, times: np.ndarray, span: int) -> np.ndarray:
+    """Drop the frames that start within `span` of a later part's."""
+    for part in (VALIDATION, TRAIN):
+        parts[(parts == part) & near(times, times[parts > part], span)] = DROPPED
+    return parts
+
+
+def _by_place(
+    catalog: Catalog,
+    rows: np.ndarray,
+    recordings: np.ndarray,
+    starts: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
     parts = _by_recording(catalog.labels[rows], recordings, rng)
     if parts is not None:
         return parts
@@ -73,10 +84,22 @@ def assign_parts(catalog: Catalog, rows: np.ndarray, rng: np.random.Generator) -
     span = catalog.frame_length + 2 * catalog.reach
     times = recordings * (starts.max() + span) + starts
     parts = _by_frame(catalog, rows, np.argsort(times, kind="stable"), rng)
-    for part in (VALIDATION, TRAIN):
-        later = np.sort(times[parts > part])
-        touching = np.searchsorted(later, times + span) > np.searchsorted(
-            later, times - span, "right"
-        )
-        parts[(parts == part) & touching] = DROPPED
-    return parts
+    return _without_touching(parts, times, span)
+
+
+def assign_parts(
+    catalog: Catalog, rows: np.ndarray, rng: np.random.Generator, overlaps: Overlaps | None = None
+) -> np.ndarray:
+    """TRAIN, VALIDATION, TEST or DROPPED for each of `rows`."""
+    if catalog.recordings is not None and catalog.starts is not None:
+        recordings = catalog.recordings[rows].astype(np.int64)
+        parts = _by_place(catalog, rows, recordings, catalog.starts[rows], rng)
+    elif (
+        overlaps
+        and overlaps.largest_run > _SMALL_RUN * np.unique_counts(catalog.labels[rows])[1].min()
+    ):
+        parts = _by_place(catalog, rows, overlaps.runs, overlaps.starts, rng)
+    else:
+        parts = _by_frame(catalog, rows, rng.permutation(len(rows)), rng)
+        parts = parts[overlaps.runs] if overlaps else parts
+    return _without_touching(parts, overlaps.times, overlaps.length) if overlaps else parts

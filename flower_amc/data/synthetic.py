@@ -10,7 +10,7 @@ from flower_amc.randomness import generator
 from flower_amc.settings import DataSettings
 from flower_amc.signals.ceiling import most_likely
 from flower_amc.signals.constellations import MODULATIONS
-from flower_amc.signals.generator import is_noise_alone, receive, transmit
+from flower_amc.signals.generator import arriving, is_noise_alone, receive
 
 PAPER_CLASSES = ("QPSK", "16QAM", "64QAM")
 _BLOCK_SAMPLES = 1 << 18
@@ -30,6 +30,8 @@ def with_defaults(data: DataSettings) -> DataSettings:
 
 
 def require_different(data: DataSettings) -> None:
+    if "OQPSK" in data.classes and data.samples_per_symbol == 1:
+        raise InputError("OQPSK needs pulses. Set data.samples-per-symbol to 2 or more.")
     if {"2FSK", "4FSK"} <= set(data.classes) and data.samples_per_symbol == 1:
         raise InputError(
             "At one sample a symbol, 4FSK's outer tones fall on its inner ones, so it is the same "
@@ -81,8 +83,8 @@ def _part(data: DataSettings, seed: int, part: str, count: int) -> tuple[Frames,
         for start in range(0, len(members), block):
             rows = members[start : start + block]
             rng = generator(seed, "signal", part, name, start)
-            sent = transmit(name, (len(rows), data.frame_length), data, rng)
-            received, snr_db[rows] = receive(sent, snr_db[rows], data, rng)
+            sent, rates = arriving(name, (len(rows), data.frame_length), data, rng)
+            received, snr_db[rows] = receive(sent, rates, snr_db[rows], data, rng)
             if has_ceiling:
                 correct += int(np.sum(most_likely(received, snr_db[rows], data.classes) == label))
             iq[rows] = unit_rms(received)

@@ -90,8 +90,9 @@ class Blueprint:
 
     def augmented(self, inputs: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         """A training batch, as `data.augment` asks."""
-        plain = self.settings.data.augment == "none"
-        return inputs if plain else turned_at_random(inputs, self.classes, rng)
+        if (kind := self.settings.data.augment) == "none":
+            return inputs
+        return turned_at_random(inputs, self.classes, rng, in_time=kind == "symmetry+time")
 
     def _stages(self) -> nn.Sequential:
         factory = self._factory[0]

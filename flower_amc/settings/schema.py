@@ -192,8 +192,8 @@ class DataSettings(Section):
     view: Literal["auto", "image", "iq", "raw"] = setting(
         "auto", "what the model is shown; `auto` lets it pick, and `raw` is any array as it is"
     )
-    augment: Literal["none", "symmetry"] = setting(
-        "none", "`symmetry`: each training frame gets a random quarter turn and mirror"
+    augment: Literal["none", "symmetry", "symmetry+time"] = setting(
+        "none", "each training frame gets a random quarter turn and mirror; or runs backwards too"
     )
     partition: str = setting(
         "iid", "`iid`; by label `dirichlet`; by `quantity`, `snr` or `files`; or `FILE.py:function`"
@@ -220,8 +220,27 @@ class DataSettings(Section):
         1, "synthetic: above 1, symbols get root-raised-cosine pulses", ge=1, le=64
     )
     roll_off: float = setting(0.35, "synthetic: excess bandwidth of those pulses", ge=0.05, le=1)
+    samples_per_symbol_max: float | None = setting(
+        None, "synthetic: each frame has any rate from `samples-per-symbol` to this", ge=2, le=64
+    )
+    roll_off_max: float | None = setting(
+        None, "synthetic: each frame has any roll-off from `roll-off` to this", ge=0.05, le=1
+    )
+    start: Literal["anywhere", "on-symbol"] = setting(
+        "anywhere", "synthetic: where a frame with pulses begins"
+    )
+    multipath: float = setting(
+        0.0, "synthetic: largest RMS delay spread, in symbols; uniform from 0", ge=0, le=10
+    )
+    keep_apart: bool = setting(
+        True, "file: stored frames that overlap or repeat are found, and kept in one part"
+    )
     test_source: str | None = setting(None, "file: one with the test frames")
     variable: str | None = setting(None, "file: name of the array that holds the frames")
+    labels: str | None = setting(
+        None, "file: name of the array of labels, or a table of them: `FILE.csv[:column]`"
+    )
+    test_labels: str | None = setting(None, "file: the same for `test-source`")
     layout: str | None = setting(
         None, "file: order of that array's axes, N frames, L samples, C I/Q, such as `NCL`"
     )
@@ -256,6 +275,18 @@ class DataSettings(Section):
             raise ValueError("Give data.snr-db or data.snr-min-db and data.snr-max-db, not both")
         if low is not None and high is not None and low > high:
             raise ValueError("data.snr-min-db is above data.snr-max-db")
+        for name, least in (("samples_per_symbol", 2), ("roll_off", 0)):
+            key, first, last = (
+                name.replace("_", "-"),
+                getattr(self, name),
+                getattr(self, f"{name}_max"),
+            )
+            if last is not None and not least <= first <= last:
+                raise ValueError(
+                    f"With data.{key}-max, data.{key} must be from {least} to {last:g}"
+                )
+        if self.test_labels and not self.test_source:
+            raise ValueError("data.test-labels needs data.test-source")
         synthetic = self.source == "synthetic"
         if synthetic and self.has_snr_range and None in (low, high):
             raise ValueError("Generated data needs both data.snr-min-db and data.snr-max-db")

@@ -8,7 +8,7 @@ from typing import Any
 from flower_amc import plugins
 from flower_amc.errors import InputError, nearest
 from flower_amc.settings.schema import HOPS, NAMED_SOURCES, Settings
-from flower_amc.settings.syntax import parse_pairs, read_toml
+from flower_amc.settings.syntax import parse_pairs, read_toml, table_named
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
 
@@ -85,6 +85,10 @@ def anchor_paths(flat: Flat, folder: Path) -> Flat:
             is_list = key == "data.source" and "," in value and not path.exists()
             parts = [part.strip() for part in value.split(",")]
             anchored[key] = anchor_paths({key: parts}, folder)[key] if is_list else str(path)
+        elif key in ("data.labels", "data.test-labels"):  # or else it is beside the frames
+            table, column = table_named(value)
+            if table and (path := folder / Path(table).expanduser()).is_file():
+                anchored[key] = f"{path.resolve()}{f':{column}' if column else ''}"
         else:
             anchored[key] = plugins.anchored(value, folder)
     return anchored
@@ -111,16 +115,20 @@ def read_source(source: str | Path | Settings) -> tuple[Flat, dict[str, Any]]:
     path = locate(source)
     values = read_toml(path)
     sweep = values.pop("sweep", {})
-    return with_filled_in(anchor_paths(flatten(values), path.parent)), sweep
+    return as_it_was_meant(anchor_paths(flatten(values), path.parent)), sweep
 
 
-def with_filled_in(flat: Flat) -> Flat:
-    """Format 1 stored every key, but not which of them the run had worked out."""
-    spelled_out = {"threads.server", "recalibrate", "data.roll-off", "relay.gain-floor"} <= set(
-        flat
-    )
-    if not spelled_out or "uplink.codec" in flat:
+def as_it_was_meant(flat: Flat) -> Flat:
+    """A run stores every key. One that it lacks came later, and must not change its meaning."""
+    if not {"threads.server", "recalibrate", "data.roll-off", "relay.gain-floor"} <= set(flat):
         return flat
+    if flat.get("data.source") != "synthetic":
+        flat = {"data.keep-apart": False} | flat
+    elif flat.get("data.samples-per-symbol") != 1:
+        flat = {"data.start": "on-symbol"} | flat
+    if "uplink.codec" in flat:
+        return flat
+    # Format 1 did not store which keys the run had worked out.
     is_own = flat.get("local-steps") in (1, flat.get("fedavg-local-steps"))
     return flat | {"filled-in": ["local-steps"] * is_own + ["recalibrate", "threads.client"]}
 
@@ -134,6 +142,8 @@ def _make_way(merged: Flat, flat: Flat) -> None:
         merged |= {"data.partition": "files", "clients": len(files)}
     elif files and merged.get("data.partition") == "files":
         del merged["data.partition"]
+    if files and merged.get("data.source", files) not in (files, *NAMED_SOURCES):
+        merged.pop("data.keep-apart", None)  # that was said of other frames
     if flat.get("budget-s"):
         merged["steps"] = 0
     if flat.get("method", merged.get("method")) != merged.get("method", flat.get("method")):

@@ -67,3 +67,9 @@ def parse_pairs(text: str) -> dict[str, Any]:
         pairs[match[1]] = parse_value(match[2])
         position = match.end()
     return pairs
+
+
+def table_named(text: str) -> tuple[str | None, str | None]:
+    """`FILE.csv` or `FILE.csv:column` as its parts. Anything else names no table."""
+    match = re.fullmatch(r"(.+\.(?:csv|tsv|txt))(?::(.+))?", text, re.I)
+    return (match[1], match[2]) if match else (None, None)

@@ -23,6 +23,8 @@ _SHAPES = {
     "16QAM": _square(4),
     "64QAM": _square(8),
     "256QAM": _square(16),
+    "OOK": np.arange(2) + 0j,
+    "4ASK": np.arange(4) + 0j,
     # Ring ratios of DVB-S2 at code rate 3/4.
     "16APSK": np.concatenate([_ring(4, 1, np.pi / 4), _ring(12, 2.85, np.pi / 12)]),
     "32APSK": np.concatenate(
@@ -34,5 +36,5 @@ CONSTELLATIONS = {
     name: (points / np.sqrt(np.mean(np.abs(points) ** 2))).astype(np.complex64)
     for name, points in _SHAPES.items()
 }
-FSK_TONES = {"2FSK": 2, "4FSK": 4}
-MODULATIONS = (*CONSTELLATIONS, *FSK_TONES)
+FSK_TONES = {"2FSK": 2, "4FSK": 4, "GMSK": 2}
+MODULATIONS = (*CONSTELLATIONS, "OQPSK", *FSK_TONES)

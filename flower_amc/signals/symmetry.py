@@ -8,7 +8,7 @@ import torch
 
 
 def turned_at_random(
-    inputs: torch.Tensor, classes: Sequence[str], rng: np.random.Generator
+    inputs: torch.Tensor, classes: Sequence[str], rng: np.random.Generator, in_time: bool = False
 ) -> torch.Tensor:
     """Of images (N, 1, Q, I) or samples (N, 2, L), each by one of the square's eight symmetries."""
     drawn = rng.integers(2, size=(3, len(inputs))).astype(bool)
@@ -23,4 +23,8 @@ def turned_at_random(
             signs = inputs.new_tensor([[2 * axis - 1], [1 - 2 * axis]])
             changed = inputs.flip(3 - axis) if is_image else inputs * signs
         inputs = torch.where(mask, changed, inputs)
+    if in_time and not is_image:  # backwards and conjugated, which leaves the spectrum in place
+        mask = torch.from_numpy(rng.integers(2, size=(len(inputs), 1, 1)).astype(bool))
+        backwards = inputs.flip(2) * inputs.new_tensor([[1], [-1]])
+        inputs = torch.where(mask.to(inputs.device), backwards, inputs)
     return inputs

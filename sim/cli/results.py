@@ -65,29 +65,29 @@ def evaluate(folder: Path, over: tuple[str, ...], assignments: tuple[str, ...]) 
 @folder_argument
 @click.argument("file", type=PATH)
 @set_option
+@click.option("--annotate", type=PATH, metavar="FILE.sigmf-meta", help="Write the verdicts there.")
 @with_result
-def classify(folder: Path, file: Path, assignments: tuple[str, ...]) -> Any:
-    """Label each frame of a file, and give a verdict for the whole."""
+def classify(folder: Path, file: Path, assignments: tuple[str, ...], annotate: Path | None) -> Any:
+    """Label each frame of a file, and give a verdict for each burst and for the whole."""
     from flower_amc.settings.sources import build
-    from sim.trained.classify import classify
+    from sim.reports.verdicts import print_verdicts
+    from sim.trained.annotations import require_annotatable, write_annotations
+    from sim.trained.classify import classify, open_for
 
     changes = changes_from(assignments)
     if unused := set(changes) - {"data.layout", "data.variable", "data.sample-type"}:
         raise InputError(
             f"classify takes data.layout, data.variable and data.sample-type, not {min(unused)}."
         )
-    reading = build(changes, {"data.source": str(file.absolute())}).data
-    result = classify(sim.open_run(folder), file, reading)
-    if not click.get_current_context().params["as_json"]:
-        print("frame\tlabel\tconfidence")
-        for index, (label, confidence) in enumerate(
-            zip(result["labels"], result["confidences"], strict=True)
-        ):
-            print(f"{index}\t{label}\t{confidence:.3f}")
-    print(
-        f"Verdict: {result['verdict']} "
-        f"(mean probability {result['confidence']:.3f} over {len(result['labels']):,} frames)"
-    )
+    run = sim.open_run(folder)
+    catalog = open_for(run, file, build(changes, {"data.source": str(file.absolute())}).data)
+    if annotate:
+        require_annotatable(catalog, annotate)
+    result, stretches = classify(run, catalog)
+    print_verdicts(result, with_frames=not click.get_current_context().params["as_json"])
+    if annotate:
+        write_annotations(catalog, result["bursts"], stretches, annotate)
+        print(f"Annotations: {annotate}")
     return result
 
 

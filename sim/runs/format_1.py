@@ -8,7 +8,7 @@ from typing import Any
 import pydantic_core
 
 from flower_amc.settings import HOPS, Settings
-from flower_amc.settings.sources import build, flatten, with_filled_in
+from flower_amc.settings.sources import as_it_was_meant, build, flatten
 
 # Format 1 hashed the settings that differed from its defaults. These have changed since.
 DEFAULTS = {
@@ -25,7 +25,7 @@ def settings(stored: Mapping[str, Any]) -> Settings:
     uplink = stored.get("uplink")
     is_old = isinstance(uplink, Mapping) and "codec" not in uplink
     return build(
-        DEFAULTS if is_old else {}, with_filled_in(flatten(stored)), {"replaced-method": None}
+        DEFAULTS if is_old else {}, as_it_was_meant(flatten(stored)), {"replaced-method": None}
     )
 
 
@@ -57,8 +57,9 @@ def checkpoint(stored: dict[str, Any], now: Settings) -> dict[str, Any]:
             if value != defaults[key]
         }
 
+    later: Any = {"filled_in": True, "data": {"start", "keep_apart"}}
     text = pydantic_core.to_json(
-        departures(now.model_dump(exclude={"filled_in"}), build(DEFAULTS).model_dump())
+        departures(now.model_dump(exclude=later), build(DEFAULTS).model_dump())
     )
     same = hashlib.sha256(text).hexdigest() == stored["fingerprints"]["the settings"]
     if state := stored["state"]:

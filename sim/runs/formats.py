@@ -36,6 +36,7 @@ SAMPLES = "samples.safetensors"
 STATISTICS = "link-statistics.safetensors"
 METHOD = "method.safetensors"
 PERSONAL = "personal.safetensors"
+FAMILIAR = "familiar.safetensors"
 SEEN = "seen.safetensors"
 ORIGIN = "origin.json"
 STUDY = "study.json"
@@ -154,6 +155,7 @@ def result_bytes(
         "delivery": delivery and _costs(delivery),
         "versions": versions(),
         "frame_length": job.blueprint.frame_length,
+        "sample_rate_hz": job.dataset.rate_hz if job.dataset else None,
         "classes_left_out": job.dataset.left_out if job.dataset else [],
         "crossings": job.method.crossings(),
         "personal": job.method.personal,

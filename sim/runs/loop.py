@@ -15,6 +15,7 @@ from flower_amc import plugins
 from flower_amc.channel import ChannelGrid
 from flower_amc.data.identity import seen_in_training
 from flower_amc.errors import InputError, RunError
+from flower_amc.metrics.familiarity import measure_familiar
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings
@@ -110,6 +111,12 @@ class Loop:
             self.write(formats.PERSONAL, formats.model_bytes(scorer.personal_weights))
         if job.source and self.settings.data.files and not job.private:
             self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(job.source))))
+        if (
+            job.dataset
+            and not job.private
+            and (familiar := measure_familiar(scorer.model.module, job.dataset, job.blueprint))
+        ):
+            self.write(formats.FAMILIAR, formats.model_bytes(vars(familiar)))
         if state := self.method.inference_state():
             self.write(formats.METHOD, checkpoint.dumps(state))
         shows_frames = not job.private and job.blueprint.view != "raw"

@@ -14,6 +14,7 @@ from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset
 from flower_amc.errors import InputError
 from flower_amc.settings import Settings
+from flower_amc.settings.syntax import table_named
 from sim.runs import formats
 
 
@@ -52,6 +53,10 @@ class Origin:
         files = tuple(str(self.find(file)) for file in was.files)
         now = {"source": files[0] if isinstance(was.source, str) else files}
         now |= {"test_source": str(self.find(was.test_source))} if was.test_source else {}
+        for key in ("labels", "test_labels"):
+            table = table_named(getattr(was, key) or "")[0]
+            if table and Path(table).is_absolute():
+                now[key] = getattr(was, key).replace(table, str(self.find(table)), 1)
         moved = settings.model_copy(update={"data": was.model_copy(update=now)})
         # A copy, or other files of the same names?
         if before and moved != settings and all(Path(file).exists() for file in was.files):

@@ -1,59 +1,208 @@
-"""Label the frames of a file, a block at a time."""
+"""Label the frames of a file a block at a time, and give each burst a verdict or decline it."""
 
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from flower_amc.captures.bursts import Span, probe, spans_of
+from flower_amc.captures.spectra import PROBE_SAMPLES, is_gaussian, without_a_signal
+from flower_amc.captures.tuning import Tuned, to_pulses, to_rate, with_and_without_dc
 from flower_amc.data.formats import open_catalog
+from flower_amc.data.formats.catalog import Catalog
+from flower_amc.data.formats.recordings import Stretch
+from flower_amc.data.frames import unit_rms
 from flower_amc.data.names import spelling_free
 from flower_amc.errors import InputError
 from flower_amc.metrics.batches import evaluating, inputs_of
+from flower_amc.metrics.familiarity import logits_and_features
 from flower_amc.settings import DataSettings
 from sim.runs.folder import Run
-from sim.trained.model import load_model
+from sim.trained.model import load_familiar, load_model
+
+UNKNOWN = "unknown"
 
 _BLOCK_SAMPLES = 1 << 17
 _MOST_FRAMES_A_BLOCK = 128
+_MOST_SAMPLES_A_READ = 1 << 21
+_LEAST_SAMPLES = 8
+_DECLINED = -1
+# A model may have been trained on these very things.
+_CLASS_FOR = {"noise": "noise|awgn|idle|empty|background", "tone": "tone|^cw$|carrier|pilot"}
 
 
-def classify(run: Run, file: Path, reading: DataSettings) -> dict[str, Any]:
-    """A label and a confidence a frame, and as verdict the class of highest mean probability."""
-    model, blueprint = load_model(run)
-    size = blueprint.frame_length
+@dataclass(frozen=True)
+class Heard:
+    """Some frames, and what the model made of them."""
+
+    guesses: np.ndarray  # a class, or _DECLINED
+    confidences: np.ndarray
+    votes: np.ndarray  # summed probabilities of those that it took
+    why_not: str | None = None  # if it gives no verdict
+
+    def declined(self, why: str) -> "Heard":
+        guesses = np.full_like(self.guesses, _DECLINED)
+        return Heard(guesses, 0 * self.confidences, 0 * self.votes, why)
+
+
+class Classifier:
+    def __init__(self, run: Run) -> None:
+        self.run, (self.model, self.blueprint) = run, load_model(run)
+        self.classes, self.familiar = self.blueprint.classes, load_familiar(run)
+        self.length = int(np.prod(self.blueprint.frame_length))
+
+    def _nothing(self, frames: int, why: str) -> Heard:
+        none = np.zeros(frames, np.int32), np.zeros(frames, np.float32), np.zeros(len(self.classes))
+        return Heard(*none).declined(why)
+
+    def _hear(self, frames_at: Callable[[int, int], np.ndarray], count: int, block: int) -> Heard:
+        guesses, confidences = np.empty(count, np.int32), np.empty(count, np.float32)
+        votes, silent = np.zeros(len(self.classes)), 0
+        block = max(1, min(block, _MOST_FRAMES_A_BLOCK, _BLOCK_SAMPLES // self.length))
+        for start in range(0, count, block):
+            at, frames = slice(start, start + block), frames_at(start, min(count, start + block))
+            with evaluating(self.model):
+                logits, features = logits_and_features(
+                    self.model, inputs_of(frames, self.blueprint)
+                )
+            if not logits.isfinite().all():
+                raise InputError(f"The model in {self.run.path} diverged, and cannot classify.")
+            declined = ~frames.any(1) if np.iscomplexobj(frames) else np.zeros(len(frames), bool)
+            silent += int(declined.sum())
+            declined |= self.familiar.declines(features) if self.familiar else False
+            probabilities = logits.softmax(1).numpy()
+            guesses[at] = np.where(declined, _DECLINED, probabilities.argmax(1))
+            confidences[at] = np.where(declined, 0, probabilities.max(1))
+            votes += probabilities[~declined].sum(0)
+        is_strange = np.sum(guesses != _DECLINED) <= (count - silent) / 2
+        return Heard(guesses, confidences, votes, "unlike its classes" if is_strange else None)
+
+    def _unless(self, kind: str | None, hear: Callable[[], Heard], frames: int) -> Heard:
+        """Noise or a tone is declined, if no class is named so."""
+        if kind is None:
+            return hear()
+        fitting = [bool(re.search(_CLASS_FOR[kind], name, re.I)) for name in self.classes]
+        if any(fitting) and fitting[(heard := hear()).votes.argmax()] and not heard.why_not:
+            return heard
+        return self._nothing(frames, kind)
+
+    def stored(self, catalog: Catalog) -> Heard:
+        """Frames as a data set has them: they are taken as they are."""
+
+        def hear() -> Heard:
+            return self._hear(
+                lambda a, b: catalog.frames(np.arange(a, b)), len(catalog), len(catalog)
+            )
+
+        some = np.unique(
+            np.linspace(0, len(catalog) - 1, 1 + PROBE_SAMPLES // self.length).astype(int)
+        )
+        is_noise = not catalog.raw_shape and is_gaussian(catalog.frames(some))
+        return self._unless("noise" if is_noise else None, hear, len(catalog))
+
+    def _tuned(self, stretch: Stretch) -> Tuned:
+        data = self.run.settings.data
+        if data.source == "synthetic" and data.samples_per_symbol > 1:
+            return to_pulses(stretch, data)
+        return to_rate(stretch, self.run.result.get("sample_rate_hz"))
+
+    def _burst(self, stretch: Stretch) -> tuple[Heard, Tuned]:
+        def hear() -> Heard:
+            def frames_at(start: int, stop: int) -> np.ndarray:
+                samples = tuned.read(start * self.length, stop * self.length)
+                return unit_rms(samples.reshape(-1, self.length))
+
+            return self._hear(
+                frames_at, count, int(_MOST_SAMPLES_A_READ * tuned.ratio / self.length)
+            )
+
+        tuned, kind = Tuned(stretch), None
+        if len(tuned) >= _LEAST_SAMPLES:
+            kind = without_a_signal(probe(stretch.baseband, stretch.start, stretch.stop))
+            tuned = tuned if kind == "tone" else self._tuned(stretch)
+        if not (count := len(tuned) // self.length):
+            return self._nothing(0, kind or "shorter than a frame"), tuned
+        if kind == "noise" and tuned.ratio < 1:  # a narrow signal stands out once it is filtered
+            kind = without_a_signal(
+                tuned.read(0, min(len(tuned), int(PROBE_SAMPLES * tuned.ratio)))
+            )
+        return self._unless(kind, hear, count), tuned
+
+    def span(self, span: Span) -> tuple[Heard, Tuned]:
+        if span.is_idle:
+            return self._nothing(len(Tuned(span.stretch)) // self.length, "noise"), Tuned(
+                span.stretch
+            )
+        likelier, *others = with_and_without_dc(span)
+        first = self._burst(likelier)
+        if (
+            first[0].why_not == "unlike its classes"
+            and others
+            and not (second := self._burst(others[0]))[0].why_not
+        ):
+            return second
+        return first
+
+    def verdict(self, parts: Sequence[Heard]) -> dict[str, Any]:
+        """The class of highest mean probability, over the parts that have a verdict."""
+        votes = sum((part.votes for part in parts if not part.why_not), np.zeros(len(self.classes)))
+        if not votes.any():
+            reasons = dict.fromkeys(part.why_not or "" for part in parts)
+            return {"verdict": UNKNOWN, "confidence": None, "reason": ", ".join(reasons) or "noise"}
+        confidence = float(votes.max() / votes.sum())
+        return {"verdict": self.classes[votes.argmax()], "confidence": confidence, "reason": None}
+
+    def by_frame(self, parts: Sequence[Heard]) -> dict[str, list]:
+        names = [*self.classes, UNKNOWN]
+        return {
+            "labels": [names[guess] for part in parts for guess in part.guesses.tolist()],
+            "confidences": [
+                each for part in parts for each in part.confidences.astype(float).round(4).tolist()
+            ],
+        }
+
+
+def open_for(run: Run, file: Path, reading: DataSettings) -> Catalog:
+    size = run.result["frame_length"]
     as_trained = {"frame_length": size} if isinstance(size, int) else {"view": "raw"}
     catalog = open_catalog(file, reading.model_copy(update=as_trained))
-    if catalog.raw_shape and catalog.raw_shape != blueprint.input_shape:
-        raise InputError(
-            f"{file} has frames of shape {catalog.raw_shape}, not {blueprint.input_shape}."
+    if catalog.raw_shape and list(catalog.raw_shape) != list(size):
+        raise InputError(f"{file} has frames of shape {catalog.raw_shape}, not {tuple(size)}.")
+    return catalog
+
+
+def classify(run: Run, catalog: Catalog) -> tuple[dict[str, Any], list[Stretch]]:
+    """The result, and the stretch of each of its `bursts`."""
+    classifier = Classifier(run)
+    if not catalog.stretches:
+        parts = [classifier.stored(catalog)]
+        return classifier.verdict(parts) | {"bursts": [], **classifier.by_frame(parts)}, []
+    passed_over = {spelling_free(name) for name in run.result["classes_left_out"]}
+    parts, voters, starts, bursts, stretches = [], [], list[int](), [], []
+    for span in (span for stretch in catalog.stretches for span in spans_of(stretch)):
+        (heard, tuned), stretch = classifier.span(span), span.stretch
+        parts.append(heard)
+        offsets = np.arange(len(heard.guesses)) * float(classifier.length / tuned.ratio)
+        starts += (stretch.start + offsets.astype(int)).tolist()
+        if span.is_idle:
+            continue
+        if stretch.annotated and spelling_free(stretch.label or "") in passed_over:
+            heard = heard if heard.why_not else heard.declined("of a class that the run left out")
+            parts[-1] = heard
+        voters.append(heard)
+        stretches.append(stretch)
+        place = {"start": stretch.start, "length": stretch.stop - stretch.start}
+        bursts.append(
+            {"recording": stretch.name, **place, "annotation": stretch.label}
+            | classifier.verdict([heard])
+            | {
+                "frames": len(heard.guesses),
+                "resampled_by": float(tuned.ratio),
+                "shifted_by": -tuned.shift or 0.0,
+            }
         )
-    rows = np.arange(len(catalog))
-    if catalog.annotated:  # bursts that training passed over, such as a pilot tone
-        passed_over = {spelling_free(name) for name in run.result["classes_left_out"]}
-        skipped = [
-            i for i, name in enumerate(catalog.classes) if spelling_free(name) in passed_over
-        ]
-        rows = rows[~np.isin(catalog.labels, skipped)]
-        if not len(rows):
-            raise InputError(f"{file} has only annotations of classes that the run left out.")
-    block = max(1, min(_MOST_FRAMES_A_BLOCK, _BLOCK_SAMPLES // catalog.frame_length))
-    guesses, confidences = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
-    votes = np.zeros(len(blueprint.classes))
-    with evaluating(model):
-        for start in range(0, len(rows), block):
-            at = slice(start, start + block)
-            frames = catalog.frames(rows[at])
-            probabilities = model(inputs_of(frames, blueprint)).softmax(1).cpu().numpy()
-            if not np.isfinite(probabilities).all():
-                raise InputError(f"The model in {run.path} diverged, and cannot classify.")
-            guesses[at], confidences[at] = probabilities.argmax(1), probabilities.max(1)
-            heard = frames.reshape(len(frames), -1).any(axis=1) | bool(catalog.raw_shape)
-            votes += probabilities[heard].sum(0)  # silence has no say
-    if not votes.any():
-        raise InputError(f"Every sample of {file} is zero.")
-    return {
-        "verdict": blueprint.classes[votes.argmax()],
-        "confidence": float(votes.max() / votes.sum()),
-        "labels": [blueprint.classes[guess] for guess in guesses.tolist()],
-        "confidences": confidences.astype(float).round(4).tolist(),
-    }
+    by_frame = classifier.by_frame(parts) | {"starts": starts}
+    return classifier.verdict(voters) | {"bursts": bursts, **by_frame}, stretches

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from flower_amc import plugins
 from flower_amc.data import Dataset, load_dataset, shared_out
 from flower_amc.data.clients import class_counts
+from flower_amc.data.formats.catalog import one_rate
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
 from flower_amc.errors import InputError
 from flower_amc.link.standard import needs_sionna, require_sionna
+from flower_amc.metrics.familiarity import Familiar
 from flower_amc.metrics.scoring import ModelOf
 from flower_amc.metrics.statistics import by_way
 from flower_amc.models import Blueprint, load_weights
@@ -80,6 +82,11 @@ def link_statistics(run: Run) -> dict[str, Tensor]:
     return _tensors_in(run.path / formats.STATISTICS)
 
 
+def load_familiar(run: Run) -> Familiar | None:
+    tensors = _tensors_in(run.path / formats.FAMILIAR)
+    return Familiar(**tensors) if tensors else None
+
+
 def _tensors_in(path: Path) -> dict[str, Tensor]:
     try:
         return safetensors.torch.load_file(path) if path.exists() else {}
@@ -126,11 +133,13 @@ def _seen(run: Run) -> Seen:
 def unseen_data(run: Run, settings: Settings) -> Dataset:
     """The data of `settings` in the model's classes, without a test frame that it trained on."""
     own, found = run.settings.data, RunFolder(run.path).origin().located
-    kept = [k for k in ("source", "test_source") if getattr(settings.data, k) == getattr(own, k)]
+    paths = "source", "test_source", "labels", "test_labels"
+    kept = [k for k in paths if getattr(settings.data, k) == getattr(own, k)]
     if "source" in kept:
         where = {key: getattr(found(run.settings).data, key) for key in kept}
         settings = settings.model_copy(update={"data": settings.data.model_copy(update=where)})
     dataset = relabelled(load_dataset(settings, least_classes=1), tuple(run.result["classes"]))
+    one_rate({"the run's data": run.result.get("sample_rate_hz"), "that data": dataset.rate_hz})
     if not (settings.data.files and own.files):
         return dataset
     if not np.array_equal(dataset.frame_length, run.result["frame_length"]):

@@ -149,7 +149,7 @@ def test_matlab_v5_and_v73_keep_q_and_the_axes(tmp_path):
 def test_files_written_by_matlab_read_the_same_in_v7_and_v73(samples):
     old = _from_v5(samples / "matlab/complex-v7.mat")["imaginary"]
     stored = datasets_in(samples / "matlab/complex-v7.3.mat")["imaginary"]
-    new = np.asarray(_from_v73("imaginary", stored))
+    new = np.asarray(_from_v73(stored))
     assert old.imag.any()
     assert np.array_equal(old, new["real"] + 1j * new["imag"])
 

@@ -1,7 +1,7 @@
 import komm
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 from flower_amc.data import render
 from flower_amc.data.frames import unit_rms
@@ -10,7 +10,7 @@ from flower_amc.randomness import generator, standard_normal
 from flower_amc.settings import DataSettings
 from flower_amc.signals.ceiling import most_likely
 from flower_amc.signals.constellations import CONSTELLATIONS, MODULATIONS
-from flower_amc.signals.generator import receive, transmit
+from flower_amc.signals.generator import arriving, receive
 from flower_amc.signals.pulses import root_raised_cosine
 
 
@@ -20,8 +20,8 @@ def power(x):
 
 def sent_and_received(name="QPSK", snr_db=200.0, shape=(200, 1000), **keys):
     data, rng = DataSettings(**keys), generator("test")
-    sent = transmit(name, shape, data, rng)
-    return sent, *receive(sent, np.full(shape[0], snr_db), data, rng)
+    sent, rates = arriving(name, shape, data, rng)
+    return sent, *receive(sent, rates, np.full(shape[0], snr_db), data, rng)
 
 
 def test_our_normal_values_are_normal_and_independent():
@@ -56,7 +56,9 @@ def test_constellations_equal_komms(name, theirs):
 
 
 def test_shaped_16qam_has_16_points_after_the_matched_filter():
-    sent = sent_and_received("16QAM", shape=(1, 8000), samples_per_symbol=8)[0][0]
+    sent = sent_and_received("16QAM", shape=(1, 8000), samples_per_symbol=8, start="on-symbol")[0][
+        0
+    ]
     symbols = np.convolve(sent, root_raised_cosine(8, 0.35) / 8, "same")[160:-160:8]
     distances = np.abs(symbols[:, None] - CONSTELLATIONS["16QAM"])
     assert distances.min(1).max() < 0.02
@@ -111,3 +113,51 @@ def test_the_ceiling_agrees_with_the_exact_likelihood_and_with_its_known_value()
     data = DataSettings(snr_db=5, frames_per_class=3, test_frames=9000)
     assert generate(data, 0, 1).ceiling == pytest.approx(85.4, abs=1.2)
     assert generate(DataSettings(frames_per_class=3, random_phase=True), 0, 1).ceiling is None
+
+
+def symbol_clock(sent, rate):
+    """Where in a symbol each frame's power peaks, as an angle, and how clearly."""
+    line = np.mean(np.abs(sent) ** 2 * np.exp(-2j * np.pi * np.arange(sent.shape[1]) / rate), 1)
+    return np.angle(line), np.abs(line)
+
+
+def test_frames_with_pulses_start_anywhere_unless_told():
+    keys = {"shape": (200, 4000), "samples_per_symbol": 4, "roll_off": 0.9}
+    angles = symbol_clock(sent_and_received(**keys)[0], 4)[0]
+    assert stats.kstest(angles, "uniform", (-np.pi, 2 * np.pi)).pvalue > 0.01
+    assert abs(symbol_clock(sent_and_received(**keys, start="on-symbol")[0], 4)[0]).max() < 0.2
+
+
+def test_each_frame_has_the_symbol_rate_that_was_drawn_for_it():
+    data = DataSettings(
+        samples_per_symbol=3, samples_per_symbol_max=9, roll_off=0.5, roll_off_max=1
+    )
+    sent, rates = arriving("QPSK", (80, 8192), data, generator("test"))
+    lines = np.abs(np.fft.rfft(np.abs(sent) ** 2))[:, 100:].argmax(1) + 100
+    assert 8192 / lines == pytest.approx(rates, rel=0.002)
+    assert 3 <= rates.min() < 4.5 and 7.5 < rates.max() <= 9
+
+
+def test_oqpsks_q_lags_by_half_a_symbol_and_gmsk_has_gsms_bandwidth():
+    keys = {"shape": (8, 16384), "samples_per_symbol": 8}
+    sent = sent_and_received("OQPSK", **keys, roll_off=0.9)[0]
+    lag = symbol_clock(sent.real, 8)[0] - symbol_clock(sent.imag, 8)[0]
+    assert np.cos(lag) == pytest.approx(-1, abs=0.02)
+    for name, published in (("2FSK", 1.2), ("GMSK", 0.91)):  # 99 % of the power, over the bit rate
+        sent = sent_and_received(name, **keys)[0]
+        frequencies, density = signal.welch(
+            sent, 8, nperseg=1024, detrend=False, return_onesided=False
+        )
+        order = np.argsort(abs(frequencies))
+        within = np.searchsorted(np.cumsum(density.sum(0)[order]) / density.sum(), 0.99)
+        assert 2 * abs(frequencies[order][within]) == pytest.approx(published, abs=0.03)
+
+
+def test_multipath_spreads_a_symbol_as_far_as_asked_and_keeps_the_power():
+    def neighbours(**keys):
+        sent = sent_and_received(shape=(400, 2000), **keys)[0]
+        assert power(sent) == pytest.approx(1, abs=0.01)
+        return [power(np.mean(sent[:, lag:] * sent[:, :-lag].conj(), 1)) for lag in (1, 12)]
+
+    (near, far), (direct, _) = neighbours(multipath=2), neighbours()
+    assert near > 0.08 > 0.002 > max(far, direct)

@@ -9,39 +9,78 @@ from typing import Any
 
 import numpy as np
 
-from flower_amc.data.formats.catalog import MOST_CLASSES, UNLABELLED, Catalog, index_labels
-from flower_amc.data.formats.recordings import Stretch, cut_into_frames
+from flower_amc.data.formats.catalog import Catalog
+from flower_amc.data.formats.labels import indexed_labels, is_vector, label_text, listed_snrs
+from flower_amc.data.formats.recordings import cut_into_frames, in_memory
+from flower_amc.data.formats.tables import labels_in
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
+from flower_amc.settings.syntax import table_named
 
-_FRAMES = ("x", "frames", "iq", "data", "samples", "signals")
-_LABELS = ("y", "labels", "label")
+_FRAMES = ("x", "frames", "iq", "data", "samples", "signals", "x_train", "train_images")
+_LABELS = ("y", "labels", "label", "modulations", "modulation")
+# Keras's and MedMNIST's names for frames and their labels.
+_PAIRS = {
+    "x_train": "y_train",
+    "x_test": "y_test",
+    "train_images": "train_labels",
+    "test_images": "test_labels",
+}
 _SNRS = ("snr", "snrs", "snr_db", "z")
 _CLASS_NAMES = ("classes", "class_names")
 _LEAST_SAMPLES = 8
-_LABEL_BLOCK = 1 << 16
 
 
-def _find(arrays: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+def _name_among(arrays: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
     for name in names:
         found = [key for key in arrays if key.lower() == name]
         if len(found) > 1:
             raise InputError(f"it has both {' and '.join(found)}. Keep one.")
         if found:
-            return arrays[found[0]]
+            return found[0]
     return None
 
 
-def _samples_of(arrays: Mapping[str, Any], data: DataSettings) -> Any:
-    if data.variable:
-        samples = arrays.get(data.variable)
-    else:
-        samples = next(iter(arrays.values())) if len(arrays) == 1 else _find(arrays, _FRAMES)
-    if samples is None:
+def _find(arrays: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    name = _name_among(arrays, names)
+    return None if name is None else arrays[name]
+
+
+def _frames_name(arrays: Mapping[str, Any], data: DataSettings) -> str | None:
+    is_for_test = data.test_source and not data.files
+    if is_for_test and (name := _name_among(arrays, ("x_test", "test_images"))):
+        return name
+    return data.variable or (
+        next(iter(arrays)) if len(arrays) == 1 else _name_among(arrays, _FRAMES)
+    )
+
+
+def _about_frames(
+    path: Path, arrays: Mapping[str, Any], data: DataSettings
+) -> tuple[Any, Any, Any]:
+    """The samples, their labels and their SNRs."""
+    name = _frames_name(arrays, data) or "X"
+    samples, (table, column) = _samples_of(arrays, name), table_named(data.labels or "")
+    snrs = _find(arrays, _SNRS)
+    if table:
+        listed = labels_in(path.parent / Path(table).expanduser(), column, {1, *samples.shape})
+        return samples, listed["y"], listed.get("snr", snrs)
+    if data.labels and data.labels not in arrays:
         raise InputError(
-            f"it has no array '{data.variable or 'X'}' of frames, only {', '.join(arrays)}. "
+            f"it has no array '{data.labels}' of labels, only {', '.join(arrays)}. "
+            "A table of them ends in .csv, .tsv or .txt."
+        )
+    own = (_PAIRS[name.lower()],) if name.lower() in _PAIRS else ()
+    return samples, arrays[data.labels] if data.labels else _find(arrays, own + _LABELS), snrs
+
+
+def _samples_of(arrays: Mapping[str, Any], name: str) -> Any:
+    if name not in arrays:
+        raise InputError(
+            f"it has no array '{name}' of frames, only {', '.join(arrays)}. "
             "Set data.variable to the one that holds them."
         )
+    samples = arrays[name]
     if samples.dtype.kind not in "iufc" and samples.dtype.names is None:
         raise InputError(f"its frames are of type {samples.dtype}, not numbers.")
     return samples
@@ -50,6 +89,22 @@ def _samples_of(arrays: Mapping[str, Any], data: DataSettings) -> Any:
 def as_complex(values: np.ndarray) -> np.ndarray:
     """MATLAB's v7.3 stores complex numbers as (real, imag) records."""
     return values["real"] + 1j * values["imag"] if values.dtype.names else values
+
+
+class _Squeezed:
+    """An array, perhaps on disk, without those axes of length one that it has beyond `ndim`."""
+
+    def __init__(self, array: Any, ndim: int) -> None:
+        ones = [axis for axis, size in enumerate(array.shape) if size == 1][::-1]
+        self._array, self._dropped = array, sorted(ones[: max(0, array.ndim - ndim)])
+        self.shape = tuple(n for axis, n in enumerate(array.shape) if axis not in self._dropped)
+        self.dtype, self.ndim = array.dtype, len(self.shape)
+
+    def __getitem__(self, slices: tuple) -> np.ndarray:
+        key = [*slices, *[slice(None)] * (self.ndim - len(slices))]
+        for axis in self._dropped:
+            key.insert(axis, 0)
+        return self._array[tuple(key)]
 
 
 def _layout(samples: Any, counts: set[int], asked: str | None, frames_first: bool) -> str:
@@ -84,67 +139,6 @@ def _layout(samples: Any, counts: set[int], asked: str | None, frames_first: boo
     return fitting[0]
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        if not value.is_integer():
-            raise InputError(f"the label {value} is neither a name nor a whole number.")
-        return str(int(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _one_hot(labels: Any, frames: int) -> np.ndarray:
-    """Each row's column, read in blocks. A row of zeros has no label."""
-    labels = labels if labels.shape[0] == frames else np.asarray(labels).T
-    if labels.dtype.kind not in "biuf" or labels.shape[1] > MOST_CLASSES:
-        raise InputError(
-            f"its labels of shape {labels.shape} are neither names, numbers nor one-hot."
-        )
-    columns = np.empty(frames, np.int64)
-    for start in range(0, frames, _LABEL_BLOCK):
-        block = labels[start : start + _LABEL_BLOCK]
-        rows, hot = np.nonzero(block)
-        if np.any(rows[1:] == rows[:-1]) or np.any(block[rows, hot] != 1):
-            raise InputError(f"its labels of shape {labels.shape} are not one-hot.")
-        columns[start : start + len(block)] = UNLABELLED
-        columns[start + rows] = hot
-    return columns
-
-
-def _is_vector(array: Any) -> bool:
-    return sum(size > 1 for size in array.shape) <= 1
-
-
-def _labels(labels: Any, frames: int, names: Any) -> tuple[tuple[str, ...], np.ndarray]:
-    if labels is None:
-        return (), np.full(frames, UNLABELLED)
-    one_hot = not _is_vector(labels) or labels.size != frames
-    values = _one_hot(labels, frames) if one_hot else np.asarray(labels).ravel()
-    distinct, inverse = np.unique(values, return_inverse=True)
-    texts: list[str | None] = [
-        None if one_hot and v == UNLABELLED else _text(v) for v in distinct.tolist()
-    ]
-    if names is not None and values.dtype.kind in "iuf":
-        listed = [_text(name) for name in np.asarray(names).ravel().tolist()]
-        numbers = [int(text) for text in texts if text]
-        first = int(not one_hot and max(numbers) == len(listed))  # MATLAB counts from 1
-        fits = first <= min(numbers, default=0) and max(numbers, default=0) < len(listed) + first
-        if not fits or not (one_hot or first or 0 in numbers):
-            raise InputError(
-                f"its labels do not show how they index its {len(listed)} class names."
-            )
-        texts = [text and listed[int(text) - first] for text in texts]
-    classes, index = index_labels(texts)
-    return classes, index[inverse]
-
-
-def _snrs(snrs: Any, frames: int) -> np.ndarray:
-    if snrs is None:
-        return np.full(frames, np.nan)
-    if snrs.size not in (1, frames):
-        raise InputError(f"it has {snrs.size} SNRs for {frames} frames.")
-    return np.broadcast_to(np.asarray(snrs).astype(float).ravel().round(4), frames)
-
-
 def with_overlap_noted(catalog: Catalog) -> Catalog:
     """Mark frames that are windows overlapping by half, as in RadioML 2016.04C."""
     half = catalog.frame_length // 2
@@ -166,7 +160,7 @@ def _in_runs(samples: Any, axis: int, rows: np.ndarray) -> np.ndarray:
     return np.concatenate(pieces, axis)
 
 
-def _raw_catalog(path: Path, arrays: Mapping[str, Any], samples: Any, labels: Any) -> Catalog:
+def _raw_catalog(path: Path, samples: Any, labels: Any, snrs: Any, names: Any) -> Catalog:
     frames, *shape = samples.shape or (0,)
     if samples.dtype.kind not in "iuf" or not shape or 0 in shape:
         raise InputError(
@@ -179,8 +173,7 @@ def _raw_catalog(path: Path, arrays: Mapping[str, Any], samples: Any, labels: An
     def read(rows: np.ndarray) -> np.ndarray:
         return _in_runs(samples, 0, rows).astype(np.float32)
 
-    classes, indices = _labels(labels, frames, _find(arrays, _CLASS_NAMES))
-    snrs = _snrs(_find(arrays, _SNRS), frames)
+    (classes, indices), snrs = indexed_labels(labels, frames, names), listed_snrs(snrs, frames)
     return Catalog(path, classes, indices, snrs, math.prod(shape), read, raw_shape=tuple(shape))
 
 
@@ -188,25 +181,27 @@ def catalog_of(
     path: Path, arrays: Mapping[str, Any], data: DataSettings, frames_first: bool = True
 ) -> Catalog:
     """`arrays` may be on disk, as h5py's are. `frames_first` settles a shape that fits two ways."""
-    samples, labels = _samples_of(arrays, data), _find(arrays, _LABELS)
+    (samples, labels, snrs), names = _about_frames(path, arrays, data), _find(arrays, _CLASS_NAMES)
     if labels is not None and (labels.ndim > 2 or not labels.size):
         raise InputError(f"its labels have shape {labels.shape}, not one for each frame.")
     if data.view == "raw":
-        return _raw_catalog(path, arrays, samples, labels)
+        return _raw_catalog(path, samples, labels, snrs, names)
     if (
-        _is_vector(samples)
+        is_vector(samples)
         and (samples.dtype.kind == "c" or samples.dtype.names)
         and (labels is None or labels.size == 1)
     ):
         recording = as_complex(np.asarray(samples)).ravel()
-        label = None if labels is None else _text(np.asarray(labels).item())
-        return cut_into_frames(
-            path, [Stretch(0, lambda a, b: recording[a:b], 0, len(recording), label)], data
-        )
-    counts = set() if labels is None else {labels.size} if _is_vector(labels) else set(labels.shape)
+        label = None if labels is None else label_text(np.asarray(labels).item())
+        return cut_into_frames(path, [in_memory(recording, path.name, label)], data)
+    counts = set() if labels is None else {labels.size} if is_vector(labels) else set(labels.shape)
     if frames_first and len(counts) > 1 and labels.shape[0] in samples.shape:
         counts = {labels.shape[0]}
-    layout = _layout(samples, counts, data.layout, frames_first)
+    asked, is_complex = data.layout, samples.dtype.kind == "c" or samples.dtype.names
+    if samples.ndim == 4 and samples.shape[0] == 1 and not (frames_first or asked):
+        asked = "LN" if is_complex else "LCN"  # as MATLAB's toolboxes have it: 1 × L × 2 × N
+    samples = _Squeezed(samples, 2 if is_complex else 3)
+    layout = _layout(samples, counts, asked, frames_first)
     axes = [layout.index(letter) for letter in "NLC" if letter in layout]
     frames, length = samples.shape[axes[0]], samples.shape[axes[1]]
     if data.frame_length not in (None, length):
@@ -224,6 +219,6 @@ def catalog_of(
             else block[..., 0] + 1j * block[..., 1].astype(np.result_type(block, np.float32))
         )
 
-    classes, indices = _labels(labels, frames, _find(arrays, _CLASS_NAMES))
-    catalog = Catalog(path, classes, indices, _snrs(_find(arrays, _SNRS), frames), length, read)
+    classes, indices = indexed_labels(labels, frames, names)
+    catalog = Catalog(path, classes, indices, listed_snrs(snrs, frames), length, read)
     return with_overlap_noted(catalog) if frames > 1 else catalog

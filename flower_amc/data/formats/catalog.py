@@ -1,8 +1,10 @@
 """What a file holds, known before its samples are read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +12,31 @@ from flower_amc.data.frames import unit_rms
 from flower_amc.data.names import natural_order, spelling_free
 from flower_amc.errors import InputError
 
+if TYPE_CHECKING:
+    from flower_amc.data.formats.recordings import Stretch
+
 UNLABELLED = -1
 MOST_CLASSES = 1000
+RATE_TOLERANCE = 0.001  # a receiver may state the rate that its clock really has
+
+
+@contextmanager
+def explained(file: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    except Exception as error:  # each library has its own for a damaged file
+        raise InputError(f"{file} is truncated, damaged or not of its format: {error}") from error
+
+
+def one_rate(rates_hz: Mapping[str, float | None]) -> float | None:
+    """That of all which are named, as far as they know it."""
+    known = {rate: name for name, rate in rates_hz.items() if rate}
+    if known and max(known) > min(known) * (1 + RATE_TOLERANCE):
+        low, high = (f"{known[rate]} has {rate / 1e6:g} MS/s" for rate in (min(known), max(known)))
+        raise InputError(f"The sample rates differ: {low}, but {high}. Resample them to one.")
+    return min(known, default=None)
 
 
 @dataclass(frozen=True)
@@ -26,7 +51,8 @@ class Catalog:
     recordings: np.ndarray | None = None
     starts: np.ndarray | None = None
     reach: int = 0  # samples beyond its ends that filtering mixes into a frame
-    annotated: bool = False
+    stretches: Sequence["Stretch"] = ()  # that they were cut from, with those that are too short
+    rate_hz: float | None = None  # of sampling
     raw_shape: tuple[int, ...] = ()  # if frames are read as they are; `frame_length` is their size
 
     def __len__(self) -> int:

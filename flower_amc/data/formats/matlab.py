@@ -1,5 +1,6 @@
 """MATLAB's .mat files, v5 to v7.3. Arrays keep the order of axes that MATLAB shows."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 from flower_amc.data.formats.arrays import catalog_of
 from flower_amc.data.formats.catalog import Catalog
 from flower_amc.data.formats.hdf5 import datasets_in
-from flower_amc.errors import InputError
 from flower_amc.machine import require_memory
 from flower_amc.settings import DataSettings
 
@@ -36,38 +36,48 @@ def _lines(characters: Any) -> list[str]:
     return [row.astype("<u2").tobytes().decode("utf-16-le") for row in characters[()].T]
 
 
-def _from_v73(name: str, stored: Any) -> Any:
+def _from_v73(stored: Any) -> Any:
+    """None for an object of a MATLAB class."""
     kind = stored.attrs.get("MATLAB_class", b"")
+    if "MATLAB_object_decode" in stored.attrs or kind in (b"categorical", b"string"):
+        return None
     if kind == b"char":
         return np.array(_lines(stored))
     if kind == b"cell":
         return np.array(["".join(_lines(stored.file[ref])) for ref in stored[()].T.flat])
-    if kind in (b"categorical", b"string"):
-        raise InputError(
-            f"'{name}' is a {kind.decode()} array, which only MATLAB reads. {_AS_TEXT}"
-        )
     return _Reversed(stored)
 
 
 def _from_v5(path: Path) -> dict[str, Any]:
-    from scipy.io import loadmat, whosmat  # slow to import
+    from scipy.io.matlab import loadmat, varmats_from_mat, whosmat  # slow to import
 
-    size = sum(16 * math.prod(shape) for _, shape, _ in whosmat(path))
-    require_memory(size, "loading it", "Save it with -v7.3, which is read in part.")
-    arrays = {k: v for k, v in loadmat(path).items() if not k.startswith("__")}
-    if "None" in arrays:  # scipy's name for an object of a MATLAB class
-        raise InputError(
-            f"it has a categorical or string array, which only MATLAB reads. {_AS_TEXT}"
-        )
+    remedy = "Save it with -v7.3, which is read in part."
+    require_memory(2 * path.stat().st_size, "loading it", remedy)
+    with path.open("rb") as file:
+        variables = dict(varmats_from_mat(file))
+    # scipy calls an object of a MATLAB class "None", and their contents "".
+    objects = {"None": None} if variables.pop("None", None) else {}
+    variables.pop("", None)
+    size = sum(
+        16 * math.prod(shape) for each in variables.values() for _, shape, _ in whosmat(each)
+    )
+    require_memory(size, "loading it", remedy)
+    arrays = {name: loadmat(each)[name] for name, each in variables.items()}
     for name, array in arrays.items():
         if array.dtype == object and all(np.size(cell) == 1 for cell in array.flat):
             arrays[name] = np.array([cell.item() for cell in array.flat])
-    return arrays
+    return arrays | objects
 
 
 def read(path: Path, data: DataSettings) -> Catalog:
     if h5py.is_hdf5(path):
-        arrays = {name: _from_v73(name, stored) for name, stored in datasets_in(path).items()}
+        found = {name: _from_v73(stored) for name, stored in datasets_in(path).items()}
     else:
-        arrays = _from_v5(path)
-    return catalog_of(path, arrays, data, frames_first=False)
+        found = _from_v5(path)
+    arrays = {name: array for name, array in found.items() if array is not None}
+    catalog = catalog_of(path, arrays, data, frames_first=False)
+    if len(arrays) < len(found) and not catalog.classes:
+        logging.getLogger(__name__).warning(
+            "%s has a categorical or string array, which only MATLAB reads. %s", path, _AS_TEXT
+        )
+    return catalog

@@ -30,6 +30,9 @@ class _Members(Mapping[str, np.ndarray]):
                 "or text, for example with .astype(str)."
             ) from error
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.archive.files
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.archive.files)
 

@@ -1,6 +1,7 @@
-"""RadioML 2016's pickles: {(name, snr): float32 (N, 2, L)}."""
+"""The pickles of RadioML 2016 and RML22: {(name, snr): float32 (N, 2, L)}."""
 
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ def _plain_dtype(*arguments: Any) -> np.dtype:
     return dtype
 
 
+def _scalar(dtype: np.dtype, data: bytes | str) -> Any:
+    """RML22's SNRs are NumPy's integers."""
+    return np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype.str).item()
+
+
 def _latin1(text: str, encoding: str) -> bytes:
     return text.encode("latin1")
 
@@ -32,6 +38,7 @@ _ALLOWED: dict[tuple[str, str], Any] = {
 }
 for _package in ("numpy.core", "numpy._core"):
     _ALLOWED[f"{_package}.multiarray", "_reconstruct"] = lambda *_: np.empty(0, np.int8)
+    _ALLOWED[f"{_package}.multiarray", "scalar"] = _scalar
     _ALLOWED[f"{_package}.numeric", "_frombuffer"] = _ARRAY.__reduce_ex__(5)[0]
 
 
@@ -46,6 +53,9 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def read(path: Path, data: DataSettings) -> Catalog:
+    with path.open("rb") as file:
+        if not re.match(rb"\x80[\x02-\x05]|\(d|}q|c\w+\n", file.read(16)):
+            raise InputError("it is no RadioML pickle. For raw IQ samples, set data.sample-type.")
     require_memory(
         3 * path.stat().st_size, "loading it", "Convert it to HDF5, which is read in part."
     )

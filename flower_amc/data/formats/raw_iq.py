@@ -1,73 +1,69 @@
-"""Raw IQ files with no header: one file, or a folder with a sub-folder a class."""
+"""Raw IQ files with no header, and WAV files with I and Q as their two channels."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from flower_amc.data.formats.catalog import Catalog
-from flower_amc.data.formats.recordings import Stretch, cut_into_frames
+from flower_amc.data.formats.recordings import Stretch, in_memory
 from flower_amc.data.formats.samples import SampleType
 from flower_amc.errors import InputError
+from flower_amc.machine import require_memory
 from flower_amc.settings import DataSettings
 
+# URH names a type by the bits of a whole sample.
 SAMPLE_TYPES = {
     **dict.fromkeys((".cfile", ".cf32", ".fc32", ".complex", ".iq"), "cf32_le"),
-    **dict.fromkeys((".cs16", ".ci16", ".sc16"), "ci16_le"),
-    ".cs8": "ci8",
-    ".cu8": "cu8",
+    **dict.fromkeys((".cs16", ".ci16", ".sc16", ".complex32s"), "ci16_le"),
+    **dict.fromkeys((".cu16", ".complex32u"), "cu16_le"),
+    **dict.fromkeys((".cs8", ".complex16s"), "ci8"),
+    **dict.fromkeys((".cu8", ".complex16u"), "cu8"),
 }
-_UNTYPED = (".bin", ".raw", ".dat")  # read in a folder once data.sample-type says how
-_PROBE_SAMPLES = 1 << 14
 
 
-def _is_no_float32(samples: np.ndarray) -> bool:
-    """Integers read as floats span far more magnitudes than any receiver does, or absurd ones."""
-    sizes = np.abs(samples.view(np.float32))
-    sizes = sizes[sizes != 0]
-    if not len(sizes):
-        return False
-    low, high = np.quantile(np.nan_to_num(sizes, nan=3e38), [0.5, 0.9], method="lower")
-    return bool(high > 1e15 or low < 1e-25 or np.mean(sizes < 1.2e-38) > 0.05)
+def _whole(file: Path, datatype: str, first_byte: int, size_bytes: int) -> Stretch:
+    kind = SampleType.named(datatype)
+    count = kind.count_in(size_bytes, "it, unless data.sample-type is another,")
+    about: dict[str, Any] = {"core:datatype": datatype, "core:dataset": file.name}
+    capture = {"core:sample_start": 0} | ({"core:header_bytes": first_byte} if first_byte else {})
+    if after := file.stat().st_size - first_byte - size_bytes:
+        about["core:trailing_bytes"] = after
+    sigmf = {"global": about, "captures": [capture]}
+    return Stretch(0, kind.reader(file, first_byte), 0, count, None, name=file.name, sigmf=sigmf)
 
 
-def _stretch(number: int, file: Path, label: str | None, data: DataSettings) -> Stretch:
-    kind = SampleType.named(data.sample_type or SAMPLE_TYPES[file.suffix.lower()])
-    count = kind.count_in(file.stat().st_size, f"{file.name}, unless data.sample-type is another,")
-
-    def read(start: int, stop: int) -> np.ndarray:
-        return kind.read(file, start * kind.size, stop - start)
-
-    middle = max(0, (count - _PROBE_SAMPLES) // 2)
-    if (
-        kind.part.kind == "f"
-        and not data.sample_type
-        and _is_no_float32(read(middle, middle + _PROBE_SAMPLES))
+def raw(file: Path, data: DataSettings) -> list[Stretch]:
+    datatype = data.sample_type or SAMPLE_TYPES[file.suffix.lower()]
+    whole = _whole(file, datatype, 0, file.stat().st_size)
+    if not data.sample_type and SampleType.named(datatype).is_implausible(
+        whole.read, 0, whole.stop
     ):
         raise InputError(
-            f"{file.name} does not hold plausible float32 samples. Set data.sample-type, "
+            "it does not hold plausible float32 samples. Set data.sample-type, "
             "for example to ci16_le or cu8."
         )
-    return Stretch(number, read, 0, count, label)
+    return [whole]
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """Without hidden files and folders, such as the ._ copies that macOS leaves."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(
-        p for p in files if not any(n.startswith(".") for n in p.relative_to(folder).parts)
-    )
+def wav(file: Path, data: DataSettings) -> list[Stretch]:
+    from scipy.io import wavfile  # slow to import
 
-
-def read(path: Path, data: DataSettings) -> Catalog:
-    if not path.is_dir():
-        return cut_into_frames(path, [_stretch(0, path, None, data)], data)
-    endings = (*SAMPLE_TYPES, *(_UNTYPED if data.sample_type else ()))
-    files = [file for file in visible_files(path) if file.suffix.lower() in endings]
-    if not files:
-        raise InputError(
-            f"it holds no SigMF recordings and no {', '.join(endings)} files. "
-            f"Set data.sample-type to read {', '.join(_UNTYPED)} files."
-        )
-    labels = [None if file.parent == path else file.relative_to(path).parts[0] for file in files]
-    stretches = [_stretch(n, file, labels[n], data) for n, file in enumerate(files)]
-    return cut_into_frames(path, stretches, data)
+    with warnings.catch_warnings(action="ignore", category=wavfile.WavFileWarning):  # extra chunks
+        try:
+            rate_hz, pairs = wavfile.read(file, mmap=True)
+        except ValueError as error:
+            if "container size" not in str(error):
+                raise
+            require_memory(6 * file.stat().st_size, "its 24 bits", "Save it with 16 or 32.")
+            rate_hz, pairs = wavfile.read(file)
+    if pairs.shape[1:] != (2,):
+        raise InputError(f"I and Q need two channels, and it has {pairs[:1].size}.")
+    if isinstance(pairs, np.memmap):  # whose pages would add up as they are read
+        part = pairs.dtype
+        datatype = f"c{part.kind}{8 * part.itemsize}_{'b' if part.byteorder == '>' else 'l'}e"
+        whole = _whole(file, datatype.replace("8_le", "8"), pairs.offset, pairs.nbytes)
+    else:
+        whole = in_memory(pairs.astype(np.float32).view(np.complex64).ravel(), file.name)
+    return [replace(whole, rate_hz=float(rate_hz))]

@@ -1,13 +1,14 @@
 """Cut long recordings into frames. A burst is first moved to baseband and filtered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from flower_amc.data.formats.catalog import Catalog, index_labels
+from flower_amc.data.formats.catalog import Catalog, index_labels, one_rate
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
 
@@ -26,6 +27,11 @@ class Stretch:
     stop: int
     label: str | None
     band: tuple[float, float] | None = None  # centre and width, in cycles a sample
+    name: str = ""  # of its recording
+    rate_hz: float | None = None
+    annotated: bool = False  # or else it is all of a capture
+    edges_hz: tuple[float, float] | None = None  # of the band, as they were annotated
+    sigmf: Mapping[str, Any] | None = None  # metadata that would describe its recording
 
     @property
     def reach(self) -> int:
@@ -49,6 +55,10 @@ class Stretch:
 
             samples = oaconvolve(samples, self._taps)[self.reach :]
         return samples[start - low : stop - low]
+
+
+def in_memory(samples: np.ndarray, name: str, label: str | None = None) -> Stretch:
+    return Stretch(0, lambda start, stop: samples[start:stop], 0, len(samples), label, name=name)
 
 
 def _one_number_for_copies(stretches: Sequence[Stretch]) -> dict[int, int]:
@@ -102,4 +112,6 @@ def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings
         ],
         starts=starts,
         reach=max(stretch.reach for stretch in usable),
+        stretches=stretches,
+        rate_hz=one_rate({stretch.name: stretch.rate_hz for stretch in usable}),
     )

@@ -1,25 +1,24 @@
-"""SigMF recordings: one, a folder of them, or an archive.
+"""A SigMF recording.
 
 The `sigmf` library is not used to read: as of 1.14 it takes a capture's header bytes for samples.
 """
 
 import itertools
-import tarfile
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, ValidationError
 
-from flower_amc.data.formats.catalog import Catalog
-from flower_amc.data.formats.raw_iq import visible_files
-from flower_amc.data.formats.recordings import Stretch, cut_into_frames
+from flower_amc.data.formats.recordings import Stretch
 from flower_amc.data.formats.samples import SampleType
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
 
-_META, _DATA, _ARCHIVE = ".sigmf-meta", ".sigmf-data", ".sigmf"
+META, DATA = ".sigmf-meta", ".sigmf-data"
 
 
 class _Core(BaseModel):
@@ -56,17 +55,12 @@ class _Metadata(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Recording:
-    name: str
-    metadata: _Metadata
+class Samples:
+    """Where a recording's data lies."""
+
     file: Path
-    offset_bytes: int
+    first_byte: int
     size_bytes: int
-    folder_label: str | None = None
-
-
-def members(folder: Path) -> list[Path]:
-    return [file for file in visible_files(folder) if file.suffix in (_META, _ARCHIVE)]
 
 
 def _parse(text: bytes, name: str) -> _Metadata:
@@ -77,88 +71,58 @@ def _parse(text: bytes, name: str) -> _Metadata:
         raise InputError(f"{name}: {' '.join(map(str, fault['loc']))}: {fault['msg']}.") from error
 
 
-def _in_archive(path: Path) -> Iterator[_Recording]:
-    with tarfile.open(path, "r:") as archive:  # read in place: nothing is unpacked
-        entries = {
-            m.name: m for m in archive if m.isfile() and not Path(m.name).name.startswith(".")
-        }
-        for name in sorted(name for name in entries if name.endswith(_META)):
-            samples, text = entries.get(name.removesuffix(_META) + _DATA), archive.extractfile(name)
-            if samples is None or text is None:
-                raise InputError(f"{name} has no {_DATA} beside it.")
-            yield _Recording(
-                name, _parse(text.read(), name), path, samples.offset_data, samples.size
-            )
-
-
-def _recordings(file: Path) -> Iterator[_Recording]:
-    if file.suffix.lower() == _ARCHIVE:
-        yield from _in_archive(file)
-        return
-    meta = file.with_suffix(_META)
-    if not meta.is_file():
-        raise InputError(f"{meta.name} is missing. To read bare samples, set data.sample-type.")
-    metadata = _parse(meta.read_bytes(), meta.name)
-    samples = meta.with_name(Path(metadata.about.dataset or file.with_suffix(_DATA)).name)
-    if not samples.is_file():
-        raise InputError(f"{samples.name} is missing.")
-    yield _Recording(meta.name, metadata, samples, 0, samples.stat().st_size)
-
-
 def _band(
-    note: _Annotation, capture: _Capture, recording: _Recording
+    note: _Annotation, capture: _Capture, rate: float | None, name: str
 ) -> tuple[float, float] | None:
-    low, high, rate = (
-        note.freq_lower_edge,
-        note.freq_upper_edge,
-        recording.metadata.about.sample_rate,
-    )
+    low, high = note.freq_lower_edge, note.freq_upper_edge
     if low is None or high is None:
         return None
     if rate is None:
-        raise InputError(f"{recording.name} gives an annotation's band, but no core:sample_rate.")
+        raise InputError(f"{name} gives an annotation's band, but no core:sample_rate.")
     # SigMF wants RF edges where the capture has a frequency; some tools write offsets anyway.
     centres = ((low + high) / 2 - capture.frequency, (low + high) / 2)
     centre = next((c for c in centres if abs(c) <= rate / 2), None)
     if centre is None or high <= low:
         raise InputError(
-            f"{recording.name}: the band {low:g} to {high:g} Hz is empty or outside the capture."
+            f"{name}: the band {low:g} to {high:g} Hz is empty or outside the capture."
         )
     return centre / rate, (high - low) / rate
 
 
-def _stretches(number: int, recording: _Recording) -> Iterator[Stretch]:
-    about, notes = recording.metadata.about, recording.metadata.annotations
+def described(name: str, text: bytes, samples: Samples) -> Iterator[Stretch]:
+    """One for each annotation in each capture; without annotations, one for each capture."""
+    metadata, sigmf = _parse(text, name), json.loads(text)
+    about, notes = metadata.about, metadata.annotations
     if about.num_channels != 1:
-        raise InputError(
-            f"{recording.name} has {about.num_channels} channels; only one can be read."
-        )
+        raise InputError(f"{name} has {about.num_channels} channels; only one can be read.")
     kind = SampleType.named(about.datatype)
-    captures = sorted(recording.metadata.captures, key=lambda c: c.sample_start) or [_Capture()]
+    captures = sorted(metadata.captures, key=lambda c: c.sample_start) or [_Capture()]
     headers = list(itertools.accumulate(capture.header_bytes for capture in captures))
-    payload_bytes = recording.size_bytes - headers[-1] - about.trailing_bytes
-    end = about.offset + kind.count_in(payload_bytes, f"the data of {recording.name}")
+    payload_bytes = samples.size_bytes - headers[-1] - about.trailing_bytes
+    end = about.offset + kind.count_in(payload_bytes, f"the data of {name}")
     bounds = [about.offset, *(capture.sample_start for capture in captures[1:]), end]
     for note in notes:
         last = note.sample_start + (note.sample_count or 0)
         if note.sample_start < about.offset or max(last, *bounds) > end:
             raise InputError(
-                f"{recording.name} annotates samples {note.sample_start} to {last}, but its data "
+                f"{name} annotates samples {note.sample_start} to {last}, but its data "
                 f"runs from {about.offset} to {end}: it is truncated, or core:offset is wrong."
             )
     for capture, header, (first, last) in zip(
         captures, headers, itertools.pairwise(bounds), strict=True
     ):
 
-        def read(
-            start: int, stop: int, skipped: int = recording.offset_bytes + header
-        ) -> np.ndarray:
-            return kind.read(
-                recording.file, skipped + (start - about.offset) * kind.size, stop - start
-            )
+        def read(start: int, stop: int, header: int = header) -> np.ndarray:
+            skipped = samples.first_byte + header + (start - about.offset) * kind.size
+            return kind.read(samples.file, skipped, stop - start)
 
+        if kind.is_implausible(read, first, last):
+            raise InputError(
+                f"the data of {name} is implausible as {about.datatype}: correct core:datatype."
+            )
+        whole = Stretch(0, read, first, last, None, None, name, about.sample_rate, sigmf=sigmf)
         if not notes:
-            yield Stretch(number, read, first, last, recording.folder_label)
+            yield whole
         for note in notes:
             start, count = max(first, note.sample_start), note.sample_count
             if count is None:  # to the end of the capture that it starts in
@@ -166,14 +130,34 @@ def _stretches(number: int, recording: _Recording) -> Iterator[Stretch]:
             else:
                 stop = min(last, note.sample_start + count)
             if start < stop:
-                label = note.label or recording.folder_label
-                yield Stretch(number, read, start, stop, label, _band(note, capture, recording))
+                band = _band(note, capture, about.sample_rate, name)
+                edges: Any = band and (note.freq_lower_edge, note.freq_upper_edge)
+                yield replace(
+                    whole,
+                    start=start,
+                    stop=stop,
+                    label=note.label,
+                    band=band,
+                    annotated=True,
+                    edges_hz=edges,
+                )
 
 
-def read(path: Path, data: DataSettings) -> Catalog:
-    recordings = []
-    for file in members(path) if path.is_dir() else [path]:
-        folder = file.relative_to(path).parts[0] if path not in (file, file.parent) else None
-        recordings += [replace(found, folder_label=folder) for found in _recordings(file)]
-    stretches = [s for number, found in enumerate(recordings) for s in _stretches(number, found)]
-    return replace(cut_into_frames(path, stretches, data), annotated=True)
+def samples_of(meta: Path) -> Path:
+    dataset = _parse(meta.read_bytes(), meta.name).about.dataset
+    return meta.with_name(Path(dataset or meta.with_suffix(DATA)).name)
+
+
+def stretches(file: Path, data: DataSettings) -> list[Stretch]:
+    meta = file.with_suffix(META)
+    if not meta.is_file():
+        raise InputError(f"{meta.name} is missing. To read bare samples, set data.sample-type.")
+    if not (samples := samples_of(meta)).is_file():
+        raise InputError(f"{samples.name} is missing.")
+    found = list(
+        described(meta.name, meta.read_bytes(), Samples(samples, 0, samples.stat().st_size))
+    )
+    for stretch in found[:1]:  # all share it
+        assert stretch.sigmf
+        stretch.sigmf["global"]["core:dataset"] = samples.name
+    return found

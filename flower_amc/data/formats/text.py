@@ -1,0 +1,79 @@
+"""Samples as text: a recording in a column or two, or a frame in each row, as in HisarMod."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+
+from flower_amc.data.formats.arrays import catalog_of
+from flower_amc.data.formats.catalog import Catalog
+from flower_amc.data.formats.recordings import Stretch, in_memory
+from flower_amc.data.formats.tables import NotText, cells_of, lines_of, separator_in
+from flower_amc.errors import InputError
+from flower_amc.machine import require_memory
+from flower_amc.settings import DataSettings
+
+ENDINGS = (".txt", ".csv", ".tsv")
+
+_NUMBERS = re.compile(r"""[\s"(]*[-+−]?[.,]?\d[\d\s.,;|"()eEij+−-]*""")
+_SPACED_SIGN = re.compile(r" *([-+]) +")  # as in MATLAB's 1 + 2i
+_MOST_TITLE_LINES = 50
+_I_AND_Q = (("i", "q"), ("re", "im"), ("real", "imag"))
+
+
+class NoSamples(InputError):
+    pass
+
+
+def _table(file: Path) -> tuple[np.ndarray, list[str]]:
+    """Its numbers, and the titles of their columns if it has any."""
+    lines, title = lines_of(file), ""
+    for first in itertools.islice(lines, _MOST_TITLE_LINES):
+        if _NUMBERS.fullmatch(first):
+            break
+        title = first
+    else:
+        raise NoSamples("it does not begin with rows of numbers.")
+    require_memory(
+        6 * file.stat().st_size, "loading it", "Convert it to HDF5, which is read in part."
+    )
+    separator = separator_in(first)
+    plain = str.maketrans({"i": "j", "−": "-", '"': " ", ",": ".", separator or " ": " "})
+    cleaned = (
+        _SPACED_SIGN.sub(r"\1", line).translate(plain) for line in itertools.chain([first], lines)
+    )
+    try:
+        values = np.loadtxt(cleaned, complex if re.search("[ij]", first) else float, ndmin=2)
+    except ValueError as error:
+        raise InputError(f"it is no table of numbers: {str(error).partition(';')[0]}") from error
+    return values, [cell.lower() for cell in cells_of(title, separator)]
+
+
+def _samples(file: Path) -> np.ndarray:
+    values, titles = _table(file)
+    if np.iscomplexobj(values):
+        return values
+    for pair in _I_AND_Q:
+        if set(pair) <= set(titles) and len(titles) == values.shape[1]:
+            values = values[:, [titles.index(name) for name in pair]]
+            break
+    if values.shape[1] != 2:
+        raise NoSamples(
+            f"it has {values.shape[1]} columns of real numbers. Expected two for I and Q, or "
+            "columns with those titles, or complex numbers such as 1+2i."
+        )
+    return values[:, :1] + 1j * values[:, 1:]
+
+
+def stretches(file: Path, data: DataSettings) -> list[Stretch]:
+    """In a folder, where notes may lie too."""
+    try:
+        samples = _samples(file)
+    except (NoSamples, NotText):
+        return []
+    return [in_memory(samples.ravel(), file.name)] if 1 in samples.shape else []
+
+
+def read(path: Path, data: DataSettings) -> Catalog:
+    return catalog_of(path, {"X": _table(path)[0] if data.view == "raw" else _samples(path)}, data)
