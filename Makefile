@@ -4,13 +4,16 @@ BIN := .venv/bin
 # A command to run Flower and Ray under, such as one that cuts the network off.
 SANDBOX ?=
 
+# Modules are compiled when first imported: the install is a minute shorter so.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test benchmark docs
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[test]"
 	touch $@
 
 demo: install

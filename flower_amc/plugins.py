@@ -34,7 +34,7 @@ def reference_to(thing: Any) -> str:
     """By which `load` finds this class or function."""
     where, name = thing.__module__, thing.__name__
     module = sys.modules.get(where)
-    if getattr(module, name, None) is thing:
+    if getattr(module, name, None) is thing and _nameless.get(f"{where}:{name}", thing) is thing:
         return f"{module.__file__ if module and where.startswith(_FROM_FILE) else where}:{name}"
     names = (f"{_MAIN}:{name}{f'_{n}' * (n > 1)}" for n in itertools.count(1))
     free = (each for each in names if not hasattr(sys.modules[_MAIN], each.partition(":")[2]))

@@ -80,6 +80,7 @@ def _own_dataset(settings: Settings, context: Context) -> Dataset:
 @app.query()
 def introduce(message: Message, context: Context) -> Message:
     config = context.node_config
+    context.state.clear()  # a run begins
     about: dict[str, Any] = {key: config.get(key) for key in ("partition-id", "num-partitions")}
     if NODE_DATA in config:
         dataset = _own_dataset(parse_settings(str(message.content[CALL]["settings"])), context)

@@ -14,7 +14,6 @@ from flower_amc.settings import Settings
 from flower_amc.settings.sources import build, merge
 from flower_amc.strategy.federation import CALL
 from sim.client_app import NODE_DATA, Holding
-from sim.engines.grid import EventGrid
 
 PATIENCE_SECONDS = 600
 
@@ -26,8 +25,7 @@ class Roll:
 
 
 def call_roll(grid: Grid, settings: Settings) -> Roll:
-    if isinstance(grid, EventGrid):
-        return Roll(list(grid.get_node_ids()), [])
+    """It also makes the nodes forget any run before."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     question = {CALL: ConfigRecord({"settings": settings.model_dump_json()})}
     answers: dict[int, dict] = {}

@@ -7,9 +7,10 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from flower_amc.settings.sources import read_run_config
+from sim.engines.grid import EventGrid
 from sim.progress import Advance, Progress
 from sim.reports.terminal import print_run
-from sim.roll_call import call_roll, settings_on
+from sim.roll_call import Roll, call_roll, settings_on
 from sim.runs.folder import RunFolder, claimed, new_folder_path
 from sim.runs.job import Job, prepare
 from sim.runs.loop import Write, train
@@ -22,9 +23,12 @@ def server_app(main: Callable[[Grid, Context], None]) -> ServerApp:
 
 
 def for_job(job: Job, write: Write, advance: Advance) -> ServerApp:
-    return server_app(
-        lambda grid, _: train(job, grid, call_roll(grid, job.settings), write, advance)
-    )
+    def main(grid: Grid, context: Context) -> None:
+        is_ours = isinstance(grid, EventGrid)  # whose nodes are new, and in order
+        roll = Roll(list(grid.get_node_ids()), []) if is_ours else call_roll(grid, job.settings)
+        train(job, grid, roll, write, advance)
+
+    return server_app(main)
 
 
 def _from_run_config(grid: Grid, context: Context) -> None:

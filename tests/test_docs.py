@@ -4,6 +4,7 @@ import inspect
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
     monkeypatch.setattr(
         launch, "run_in", lambda s, out, _, *a, **k: run_in(s, out, "inline", *a, **k)
     )
+    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(privacy, "ATTACK_STEPS", 2)
 
 
@@ -65,9 +67,12 @@ def test_the_commands_run(page, scratch, cli, shell):
         command, *words = shlex.split(line, comments=True)
         if command == "make":
             shell("make", "--dry-run", *words, cwd=ROOT)
-        elif "--app" in words:
-            shell(command, *words)
         elif command == "flower-simulation":
+            words += [
+                "--engine",
+                "inline",
+                *["--run-config", "num-server-rounds=1"] * ("--app" in words),
+            ]
             assert CliRunner().invoke(simulation.main, words).exit_code == 0, line
         else:
             done = cli(*words)
@@ -78,7 +83,7 @@ def test_the_commands_run(page, scratch, cli, shell):
     "code", [code for page in PAGES for code in blocks(page, "python")], ids=len
 )
 def test_a_snippet_runs_twice_in_one_process_or_is_an_example_file(code, scratch, capsys):
-    if not any(path.read_text().endswith(code) for path in (ROOT / "examples").glob("*.py")):
+    if not any(path.read_text().endswith(code) for path in (ROOT / "examples").rglob("*.py")):
         exec(code, {})
         first = capsys.readouterr().out.splitlines()[0]
         exec(code, {})

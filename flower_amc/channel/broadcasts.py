@@ -32,6 +32,10 @@ class Broadcasts:
         self._residuals = residuals
         self._by_id: dict[int, tuple[Broadcast, weakref.ref]] = {}
 
+    def forget(self) -> None:
+        """A record that is sent after this is sent anew."""
+        self._by_id.clear()
+
     def of(self, record: ArrayRecord, transmission: Transmission) -> Broadcast:
         known, identity = self._by_id, id(record)
         if identity not in known:

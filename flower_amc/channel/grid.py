@@ -127,6 +127,7 @@ class ChannelGrid(Grid):
         if not self._round:
             self.clock.end_round()
             self.clock.begin_round()
+            self._broadcasts.forget()
         nodes = [message.metadata.dst_node_id for message in messages]
         return self.clock.departures(
             [self.clients.get(n, n) for n in nodes], len(nodes), Waiting.TOGETHER

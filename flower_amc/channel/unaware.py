@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, Context, Error, Message, RecordDict
+from flwr.app import ArrayRecord, Context, Message, RecordDict
 
 from flower_amc.channel.arrays import array_records, entries_of, held_by, unchecked
 from flower_amc.channel.grid import ChannelGrid
 from flower_amc.channel.marks import MARKS, Mark, mark, marks_of
 from flower_amc.channel.mod import STAMP, channel_mod, parse_settings
 from flower_amc.clock.operations import OperationCounter, spend
-from flower_amc.randomness import generator, seed_torch
+from flower_amc.errors import RunError
+from flower_amc.randomness import generator, seed_torch, seeded_globals
 
 Answer = Callable[[Message, Context], Message]
 
@@ -24,7 +25,7 @@ def seed_globals(*key: object) -> None:
     """As the app itself would, so that its own later seeding gives what it gives without us."""
     seed = int(generator(*key).integers(2**32))
     random.seed(seed)
-    np.random.seed(seed)
+    np.random.set_bit_generator(np.random.MT19937(seed))  # type: ignore[attr-defined]
     seed_torch(*key)
 
 
@@ -39,8 +40,10 @@ def over_the_link(app: Answer, message: Message, context: Context) -> Message:
         return reply
 
     stamp = entries_of(message.content[STAMP])
-    seed_globals(parse_settings(stamp["settings"]).seed, "client", stamp["client"], stamp["time"])
-    return channel_mod(message, context, counted)
+    key = parse_settings(stamp["settings"]).seed, "client", stamp["client"], stamp["time"]
+    with seeded_globals(*key):  # which puts back those of a server in this process
+        seed_globals(*key)
+        return channel_mod(message, context, counted)
 
 
 def _identity(record: ArrayRecord) -> tuple:
@@ -69,23 +72,25 @@ class UnawareGrid(ChannelGrid):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._alone = threading.RLock()
-        self.calls = 0
+        self._own_thread, self.calls = threading.get_ident(), 0
+        self.has_one_order = True  # or else threads called, and the clock put them in turn
 
     def _stamped(self, messages: Iterable[Message]) -> list[tuple[Message, Any]]:
         known = list(_with_broadcasts(list(messages)))
         self.calls += bool(known)
+        self.has_one_order &= threading.get_ident() == self._own_thread
         departures = self._departures(known) if known else []
         return [
             (m, self._stamp(m, departure)) for m, departure in zip(known, departures, strict=True)
         ]
 
-    def _booked(self, replies: Iterable[Message]) -> Iterator[tuple[Message, bool]]:
-        """Each reply, and whether it is late."""
+    def _booked(self, replies: Iterable[Message]) -> list[Message]:
+        """Without those that are late."""
         pairs = [(r, self._pushed.pop(r.metadata.reply_to_message_id, None)) for r in replies]
-        yield from ((reply, False) for reply, _ in pairs if reply.has_error())
         sound = [(reply, sent) for reply, sent in pairs if sent and reply.has_content()]
-        for arrival in self._summed_in_air(self.books.entered(sound)):
-            yield arrival.reply, arrival.at_s == math.inf
+        arrivals = self._summed_in_air(self.books.entered(sound))
+        failed = [reply for reply, _ in pairs if reply.has_error()]
+        return [arrival.reply for arrival in arrivals if arrival.at_s < math.inf] + failed
 
     def _remember(self, stamped: list[tuple[Message, Any]]) -> None:
         self._pushed.update((message.metadata.message_id, sent) for message, sent in stamped)
@@ -97,9 +102,11 @@ class UnawareGrid(ChannelGrid):
             stamped = self._stamped(messages)
             replies = self.inner.send_and_receive([m for m, _ in stamped], timeout=timeout)
             self._remember(stamped)
-            return [reply for reply, is_late in self._booked(replies) if not is_late]
+            return self._booked(replies)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        if self.settings.deadline_s:  # who is late would turn on when the app happens to pull
+            raise RunError("deadline-s needs an app that waits with send_and_receive.")
         with self._alone:
             stamped = self._stamped(messages)
             ids = list(self.inner.push_messages([message for message, _ in stamped]))
@@ -107,11 +114,5 @@ class UnawareGrid(ChannelGrid):
             return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """A reply that missed the deadline is an error, or the app would wait for it for ever."""
         with self._alone:
-            booked = list(self._booked(self.inner.pull_messages(message_ids)))
-        late = Error(0, "The reply missed deadline-s.")
-        return [
-            Message(metadata=reply.metadata, error=late) if is_late else reply  # type: ignore[call-overload]
-            for reply, is_late in booked
-        ]
+            return self._booked(self.inner.pull_messages(message_ids))

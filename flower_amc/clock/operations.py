@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -37,12 +38,28 @@ def spend(flops: float) -> None:
         Work.present.flops += float(flops)
 
 
+def _recurrent(
+    passes: int, inputs: Tensor, first: Any, second: Any, *rest: Any, **more: Any
+) -> int:
+    """Each step multiplies by each matrix. cuDNN has them as a list, and oneDNN two."""
+    weights = first if isinstance(first, list) else [first, second]
+    return 2 * passes * inputs.shape[:-1].numel() * sum(w.numel() for w in weights if w.dim() == 2)
+
+
 class OperationCounter(TorchDispatchMode):
     """FlopCounterMode's formulas. That class itself imports the compiler, which takes seconds."""
 
     def __init__(self) -> None:
         super().__init__()
         self.formulas, self.flops = FlopCounterMode(display=False).flop_registry, 0
+        aten = torch.ops.aten
+        for way, passes in (("", 1), ("_backward", 2)):  # fused kernels that it passes over
+            on_gpus = self.formulas[getattr(aten, f"_scaled_dot_product_flash_attention{way}")]
+            self.formulas[getattr(aten, f"_scaled_dot_product_flash_attention_for_cpu{way}")] = (
+                on_gpus
+            )
+            for name in ("mkldnn_rnn_layer", "_cudnn_rnn"):
+                self.formulas[getattr(aten, name + way)] = partial(_recurrent, passes)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -55,7 +55,7 @@ class _Outbox:
     def send_and_receive(self, messages: Iterable[Message]) -> list[Message]:
         self.messages += messages
         node = self.messages[-1].metadata.dst_node_id
-        return self.by_node.get(node, [])
+        return [self.by_node[node].pop(0)] if self.by_node.get(node) else []
 
 
 def in_one_call(call_clients: Callable) -> Callable:
@@ -96,10 +96,13 @@ def report_link(grid: UnawareGrid, config: Mapping[str, Any], out: Path | None) 
     columns = ["hop", "setting", "median SNR dB", "values", "bits", "airtime s", "energy J"]
     note = f"{grid.calls:,} calls took {clock.now:.3g} s on the clock, and {energy_j:.3g} J in all."
     note += f" {clock.late_replies:,} replies were late." * bool(settings.deadline_s)
+    if not grid.has_one_order:
+        note = "No time: the app calls from threads of its own. Nor is a broadcast recognised then."
     print_table(Table("ledger", "What crossed the link", columns, rows, note))
     if out:
+        clock_s = clock.now if grid.has_one_order else None
         own = {k: v for k, v in flatten(settings.as_dict()).items() if k.startswith(_OF_THE_LINK)}
-        result = {"link": link, "clock_s": clock.now, "energy_j": energy_j, "calls": grid.calls}
+        result = {"link": link, "clock_s": clock_s, "energy_j": energy_j, "calls": grid.calls}
         result |= {"late_replies": clock.late_replies, "computing": clock.computing}
         result |= {"clients": settings.clients, "settings": own, "run_config": config}
         write_atomically(

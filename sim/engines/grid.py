@@ -153,6 +153,8 @@ class EventGrid(Grid):
             while not reply.done() and (left := min(end, expires) - time.time()) > 0:
                 with suppress(TimeoutError):
                     reply.exception(min(left, _LONGEST_WAIT_SECONDS))
+            if reply.done():  # in time, if it was the engine that kept the caller waiting
+                self._pushed[key] = _Pushed(reply, math.inf)
             replies[key] = self.pull_messages([key])
         return [reply for key in ids for reply in replies[key]]
 

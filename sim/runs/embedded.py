@@ -1,5 +1,6 @@
 """`Method.start`: the one loop, in someone's own ServerApp."""
 
+import inspect
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -85,6 +86,10 @@ def start(
             result.evaluate_metrics_clientapp[row["round"]] = _metrics(scores)
             evaluate(row["round"], loop.scorer.model.module)
 
+    if len(inspect.signature(type(method)).parameters) > 1:  # scoring builds it anew, as does this
+        raise InputError(
+            f"{type(method).__name__} may take a blueprint alone: declare the rest as Options."
+        )
     own = {"method": type(method), "checkpoint-seconds": _NEVER_SECONDS}
     own |= {"eval-every": 1} if evaluate_fn else {}
     given = {

@@ -112,10 +112,50 @@ def test_its_clients_share_a_round_on_the_clock_and_its_deadline(simulate, tmp_p
 def test_an_app_that_pulls_gets_errors_as_replies_and_pays_for_its_computing(simulate, tmp_path):
     simulate(PULLING, "--link", "", "--out", "o", nodes=3)
     assert result_in(tmp_path / "o")["computing"]["device_flops"] == 3 * 2 * 1000 * 100 * 50
-    slow = "--link", "devices.gflops=10,0.001 deadline-s=1"
-    assert "errors [False, True, False]" in simulate(PULLING, *slow, nodes=3).stdout
+    assert "send_and_receive" in simulate(PULLING, "--link", "deadline-s=1", expect=1).stderr
     done = simulate(PULLING, "--link", "", expect=1)
     assert done.stdout.count("True") == 1 and "AssertionError" in done.stderr
+
+
+RESENDING = """import random, torch
+from concurrent.futures import ThreadPoolExecutor
+from flwr.app import *
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+client, server = ClientApp(), ServerApp()
+
+@client.train()
+def train(message, context):
+    random.seed(0)
+    torch.nn.LSTM(3, 5)(torch.ones(7, 2, 3))
+    torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 6, 4))
+    return Message(message.content, reply_to=message)
+
+@server.main()
+def main(grid, context):
+    record = ArrayRecord()
+    for value in (1.0, 2.0, 3.0):
+        record["x"] = Array(torch.full([10], value))
+        messages = [Message(RecordDict({"w": record}), n, "train") for n in grid.get_node_ids()]
+        replies = grid.send_and_receive(messages)
+        print(replies[0].content["w"]["x"].numpy()[0], random.random())
+"""
+
+
+def test_a_record_that_is_sent_again_is_a_new_broadcast(simulate, tmp_path):
+    link = "--link", "link.kind=digital downlink.codec=topk link.keep=1 link.error-feedback=true"
+    values, draws = np.loadtxt(simulate(RESENDING, *link, "--out", "o").stdout.splitlines()[:3]).T
+    assert values.tolist() == [1, 2, 3] and len(set(draws)) == 3
+    result, recurrent, attention = result_in(tmp_path / "o"), 14 * 20 * (3 + 5), 2 * 6 * 6 * 4
+    assert result["link"]["downlink"]["values"] == 30
+    assert result["computing"]["device_flops"] == 3 * 4 * 2 * (recurrent + attention)
+
+
+def test_an_app_with_threads_of_its_own_gets_no_time(simulate, tmp_path):
+    call = "ThreadPoolExecutor().submit(grid.send_and_receive, messages).result()"
+    threaded = RESENDING.replace("grid.send_and_receive(messages)", call)
+    assert "No time" in simulate(threaded, "--link", "", "--out", "o").stdout
+    assert result_in(tmp_path / "o")["clock_s"] is None
 
 
 def test_the_quickstart_learns_until_the_link_drowns_it(simulate, root):

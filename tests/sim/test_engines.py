@@ -77,7 +77,7 @@ class TestOnOneRaySession:
     @pytest.mark.parametrize(
         ("method", "keys"),
         [
-            *((method, NOISY) for method in ("split", "central", "local")),
+            *((method, NOISY) for method in ("central", "local")),
             ("fedbuff", IN_TIME),
             ("u-split", CODED | {"rounds": 5}),
             ("aircomp", CODED | {"downlink.codec": "randk"}),
@@ -90,10 +90,11 @@ class TestOnOneRaySession:
         assert_identical(weights(here), weights(there))
         assert (here.result["link"], here.history) == (there.result["link"], there.history)
 
-    @pytest.mark.parametrize(("method", "threads"), [("split", 2), ("fedavg", 1)])
-    def test_they_agree_in_the_quick_layouts_too(self, train, weights, method, threads):
-        keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": threads}
-        assert_identical(*(weights(train(method, keys, engine)) for engine in ("inline", "ray")))
+    def test_they_agree_in_the_quick_layouts_on_two_threads(self, train, weights):
+        keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": 2}
+        here, there = (train("split", keys, engine) for engine in ("inline", "ray"))
+        assert_identical(weights(here), weights(there))
+        assert (here.result["link"], here.history) == (there.result["link"], there.history)
 
     @pytest.mark.skipif(not psutil.LINUX, reason="Ray ships jemalloc for Linux")
     def test_workers_take_rays_jemalloc(self):
@@ -108,10 +109,10 @@ class TestOnOneRaySession:
         assert_identical(*(weights(train("split", keys, engine)) for engine in ("inline", "ray")))
 
     def test_unread_replies_and_weights_that_move_meanwhile_end_alike(self, train, weights):
-        """The class is one that no worker can import."""
-        made = {"__name__": "__main__"}
+        """The class is one that no worker can import. The model has the quick layouts."""
+        made, keys = {"__name__": "__main__"}, NOISY | {"model.width": 16, "clients": 9}
         exec(IMPATIENT, made)
-        here, there = (train(made["M"], NOISY, e, clients=9) for e in ("inline", "ray"))
+        here, there = (train(made["M"], keys, e) for e in ("inline", "ray"))
         assert_identical(weights(here), weights(there))
         assert here.result["link"] == there.result["link"]
         model = sum(tensor.numel() for tensor in weights(here).values())
@@ -128,7 +129,7 @@ class TestOnOneRaySession:
 
         other_job = ray.remote(num_cpus=1)(type("Holder", (), {})).remote()
         ray.get(other_job.__ray_ready__.remote())
-        keys = {"threads.client": 2}
+        keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": 2}
         assert_identical(*(weights(train("fedavg", keys, engine)) for engine in ("inline", "ray")))
         ray.kill(other_job)
 

@@ -86,6 +86,19 @@ def test_a_start_of_its_own_is_never_skipped(train, base):
         train(Looping)
 
 
+def test_an_old_strategy_keeps_its_least_clients_and_takes_a_function(train, caplog):
+    class AsInBaselines(old_flower.FedAvg):
+        def __init__(self, min_fit_clients=3, **rest):
+            super().__init__(fraction_fit=1e-5, min_fit_clients=min_fit_clients, **rest)
+
+    def config(number):
+        return {"learning_rate": 0.0, "epochs": 5}
+
+    run = train(AsInBaselines, {"strategy.on-fit-config-fn": config}, clients=9, rounds=1)
+    assert run.result["clients_trained"] == 3 and caplog.text.count("ignore 'epochs'") == 1
+    assert train(AsInBaselines, clients=2, rounds=1).result["clients_trained"] == 2
+
+
 def test_two_classes_of_one_name_stay_apart(tiny_file, tmp_path):
     def with_steps(steps):
         return type("M", (FedeAMC,), {"own_local_steps": classmethod(lambda *_: steps)})

@@ -66,6 +66,12 @@ def test_training_begins_from_the_arrays_given(tiny, kind):
         torch.testing.assert_close(trained[name], other[name], check_stride=False)
 
 
+def test_a_second_start_inherits_nothing_on_the_nodes(tiny):
+    strategy, grid = SplitAMC(sim.blueprint("quick", tiny, optimizer="adam")), AnyGrid(2)
+    first, second = (strategy.start(grid, ArrayRecord()).arrays.to_torch_state_dict() for _ in "12")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 def test_what_start_cannot_honour_is_refused(tiny):
     blueprint, grid = sim.blueprint("quick", tiny), AnyGrid(2)
     other, wider = (

@@ -111,7 +111,12 @@ def test_the_attack_that_rebuilds_a_convolutions_samples_fails_on_a_set_model(
 def test_the_sigmf_example_classifies_held_out_recordings(cli, root, samples, tmp_path):
     found = json.loads(cli("data", samples / "sigmf", "--json").stdout)
     assert found["classes"] == {"bpsk": 100, "qpsk": 100, "ref_tone": 320}
-    keys = {"data.source": samples / "sigmf", "threads.client": 1, "threads.server": 1}
+    keys = {
+        "data.source": samples / "sigmf",
+        "threads.client": 1,
+        "threads.server": 1,
+        "steps": 120,
+    }
     run = sim.run(
         root / "examples/sigmf.toml", keys, engine="inline", out=tmp_path / "r", progress=False
     )

@@ -45,7 +45,15 @@ def arguments_of(flower_class: type) -> dict[str, inspect.Parameter]:
 def construct(flower_class: type, settings: Settings, given: dict[str, Any], first: Weights) -> Any:
     """An old one may take the `first` weights."""
     accepted, is_old = arguments_of(flower_class), issubclass(flower_class, old.Strategy)
-    ours: dict[str, Any] = dict.fromkeys(MINIMA, 1)
+    own = [base for base in flower_class.__mro__[:-1] if not base.__module__.startswith("flwr.")]
+    chosen = {
+        name
+        for base in own
+        if "__init__" in vars(base)
+        for name in inspect.signature(base).parameters
+    }
+    # Flower's own least is two clients, which would overrule a fraction.
+    ours: dict[str, Any] = dict.fromkeys(set(MINIMA) - chosen, 1)
     ours |= {"client_learning_rate": settings.lr, "num_sampled_clients": settings.participants}
     if is_old:
         ours["initial_parameters"] = parameters_for(object.__new__(flower_class), first)
@@ -55,6 +63,9 @@ def construct(flower_class: type, settings: Settings, given: dict[str, Any], fir
         accepted["to_keep"] = inspect.Parameter("to_keep", inspect.Parameter.KEYWORD_ONLY)
         ours["to_keep"] = 0
     arguments = {name: value for name, value in ours.items() if name in accepted} | given
+    for name, value in given.items():
+        if name.endswith("_fn") and isinstance(value, str):
+            arguments[name] = plugins.load(value)
     if "strategy" in accepted:  # a wrapper, such as Flower's differential privacy
         api = old if is_old else new
         inner = plugins.load(given["strategy"]) if "strategy" in given else api.FedAvg
@@ -73,8 +84,6 @@ def construct(flower_class: type, settings: Settings, given: dict[str, Any], fir
         raise InputError(
             f"Cannot build {flower_class.__name__}: {plugins.explain(error)}"
         ) from error
-    # Flower waits for ever for more nodes than there are, also if a subclass hides these.
-    vars(strategy).update({name: 1 for name in MINIMA if hasattr(strategy, name)})
     for fraction in ("fraction-train", "fraction-fit"):
         if not 0 < getattr(strategy, fraction.replace("-", "_"), 1) <= 1:
             raise InputError(f"strategy.{fraction} must be above 0 and at most 1.")

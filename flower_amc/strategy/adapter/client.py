@@ -8,6 +8,8 @@ from flower_amc.link.coding import real_floats
 from flower_amc.strategy.client import Client, handler
 from flower_amc.strategy.payloads import Weights, peek
 
+HONOURED = ("lr", "proximal-mu", "clipping_norm", "server-round", "dpfedavg_adaptive_clip_enabled")
+
 
 class ConventionalClient(Client):
     """Honours the config keys of Flower's strategies: lr, proximal-mu and clipping_norm."""

@@ -1,6 +1,7 @@
 """The Method that plays a Flower strategy's rounds."""
 
 import json
+import logging
 from typing import Any, ClassVar
 
 from flwr.app import ArrayRecord, ConfigRecord
@@ -21,7 +22,7 @@ from flower_amc.strategy.adapter.building import (
     require_plain_mean,
     unwrapped,
 )
-from flower_amc.strategy.adapter.client import ConventionalClient
+from flower_amc.strategy.adapter.client import HONOURED, ConventionalClient
 from flower_amc.strategy.adapter.new_api import NewApi, Order, Outcome
 from flower_amc.strategy.adapter.old_api import OldApi, parameters_for
 from flower_amc.strategy.averaging import Average
@@ -57,6 +58,13 @@ class Adapter(Method):
         self.statistics = to_record({k: v for k, v in weights.items() if k not in shown})
         self.config: dict[str, Any] = {"lr": self.settings.lr}
         self.flower = self._built(self.settings, tensors_of(self.parameters))
+        self._minima = [
+            (each, name, vars(each)[name])
+            for each in unwrapped(self.flower)
+            for name in MINIMA
+            if name in vars(each)
+        ]
+        self._known_keys = set(HONOURED)
         self.api = NewApi(self.flower) if isinstance(self.flower, Strategy) else OldApi(self.flower)
         if isinstance(self.api, OldApi) and (own := self.api.first_weights(self.settings.clients)):
             self.parameters = record_holding(self._as_the_model_has(own))
@@ -74,11 +82,9 @@ class Adapter(Method):
     def read_options(cls, settings: Settings) -> Any:
         """The strategy, without weights."""
         keys = cls.option_keys()
-        for key, value in settings.strategy.items():
+        for key in settings.strategy:
             if key not in keys:
                 raise InputError(f"Unknown setting 'strategy.{key}'.{nearest(key, keys)}")
-            if key.replace("-", "_") in MINIMA and value != 1:
-                raise InputError(f"Flower would wait for ever on '{key}': use clients-per-round.")
         strategy = cls._built(settings, {})
         for each in unwrapped(strategy):
             require_no_loop_of_its_own(type(each))
@@ -97,6 +103,8 @@ class Adapter(Method):
     def play_round(self, round: Round) -> list[float]:
         if not round.clients:
             return []
+        for strategy, name, least in self._minima:  # Flower would wait for ever for more
+            setattr(strategy, name, min(least, len(round.clients)))
         config = ConfigRecord(self.config)
         orders = self.api.configure(round, self.parameters, config)
         self.config, all_present = dict(config), len(round.clients) == self.settings.participants
@@ -128,6 +136,9 @@ class Adapter(Method):
         sent: dict[int, Any] = {}  # one broadcast for the orders that share a record
         requests = []
         for client, arrays, config, _ in orders:
+            for key in set(config) - self._known_keys:
+                self._known_keys.add(key)
+                logging.getLogger(__name__).warning("Clients ignore '%s' in the config.", key)
             if id(arrays) not in sent:
                 sent[id(arrays)] = broadcast(self._joined(arrays))
             payload = {"weights": sent[id(arrays)], "config": json.dumps(config, default=str)}
