@@ -1,7 +1,7 @@
 """Where a capture is more than its receiver's own noise and DC offset."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from flower_amc.captures.spectra import PROBE_SAMPLES, occupied, without_a_signa
 from flower_amc.data.formats.recordings import Stretch
 from flower_amc.errors import InputError
 
-_BLOCK = 64  # samples; bursts begin and end on one
-_BLOCKS_A_READ = 1 << 13
+_LEAST_BLOCK = 64  # samples; bursts begin and end on one
+_MOST_BLOCKS = 1 << 20
+_SAMPLES_A_READ = 1 << 18
 _BLOCKS_OF_THE_FLOOR = 8
 _LOUD = 2.5  # times the floor's power
 _PAUSE_SYMBOLS = 24  # a shorter one is within a burst, as a run of zeros is in OOK
@@ -33,67 +34,88 @@ def probe(read: Callable[[int, int], np.ndarray], start: int, stop: int) -> np.n
     return read(first, min(stop, first + PROBE_SAMPLES))
 
 
-def _blocks(stretch: Stretch) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's mean and its variance."""
-    means, variances = [], []
-    for start in range(stretch.start, stretch.stop, _BLOCK * _BLOCKS_A_READ):
-        samples = stretch.read(start, min(stretch.stop, start + _BLOCK * _BLOCKS_A_READ))
-        if not np.isfinite(samples).all():
-            place = start + np.isfinite(samples).argmin()
-            raise InputError(f"{stretch.name}: sample {place} is NaN or infinite.")
-        blocks = (
-            np.pad(samples, (0, -len(samples) % _BLOCK), "reflect")
-            .reshape(-1, _BLOCK)
-            .astype(complex)
+class _Blocks(NamedTuple):
+    """A stretch, summed up."""
+
+    stretch: Stretch
+    size: int
+    means: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, stretch: Stretch) -> "_Blocks":
+        size = _LEAST_BLOCK * (1 + (stretch.stop - stretch.start) // (_LEAST_BLOCK * _MOST_BLOCKS))
+        means, variances, step = [], [], size * max(1, _SAMPLES_A_READ // size)
+        for start in range(stretch.start, stretch.stop, step):
+            samples = stretch.read(start, min(stretch.stop, start + step))
+            if not np.isfinite(samples).all():
+                place = start + np.isfinite(samples).argmin()
+                raise InputError(f"{stretch.name}: sample {place} is NaN or infinite.")
+            blocks = np.pad(samples, (0, -len(samples) % size), "reflect").reshape(-1, size)
+            means.append(blocks.mean(1, complex))
+            rest = blocks - means[-1][:, None]
+            variances.append(np.vecdot(rest, rest).real / size)
+        return cls(stretch, size, np.concatenate(means), np.concatenate(variances))
+
+    def part(self, first: int, last: int) -> "_Blocks":
+        own, rows = self.stretch, slice(first, last)
+        start, stop = (min(own.stop, own.start + int(at) * self.size) for at in (first, last))
+        return _Blocks(
+            replace(own, start=start, stop=stop), self.size, self.means[rows], self.variances[rows]
         )
-        means.append(blocks.mean(1))
-        variances.append(np.vecdot(blocks := blocks - means[-1][:, None], blocks).real / _BLOCK)
-    return np.concatenate(means), np.concatenate(variances)
+
+    def probe(self) -> np.ndarray:
+        return probe(self.stretch.read, self.stretch.start, self.stretch.stop)
 
 
-def _runs(mask: np.ndarray) -> np.ndarray:
-    """Rows of a first block, and the one after the last."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-
-
-def spans_of(stretch: Stretch) -> list[Span]:
-    """Its bursts and pauses, in order. An annotation, or a signal that never pauses, is one."""
-    means, variances = _blocks(stretch)
-    whole = [
-        Span(stretch, False, complex(means[variances > 0].mean() if variances.any() else 0), False)
-    ]
-    if stretch.annotated or len(means) < 2 * _BLOCKS_OF_THE_FLOOR:
-        return whole
+def _pauses(blocks: _Blocks) -> tuple[list[int], complex | None] | None:
+    """The blocks at which they begin and end in turn, and their mean unless they are zeros."""
+    _, size, means, variances = blocks
+    if len(means) < 2 * _BLOCKS_OF_THE_FLOOR:
+        return None
     steady = uniform_filter1d(variances, _BLOCKS_OF_THE_FLOOR).clip(0)
     calm = steady <= 1.5 * np.quantile(steady, 0.01)
     dc = complex(np.median(means[calm].real), np.median(means[calm].imag))
     power = variances + abs(means - dc) ** 2
     level = uniform_filter1d(power, _BLOCKS_OF_THE_FLOOR)
-    loud = _runs(power > max(_LOUD * np.quantile(level, 0.01), 1e-9 * level.max()))
-    if not len(loud):
-        return whole
-
-    def part(first: int, last: int) -> Stretch:
-        start, stop = (min(stretch.stop, stretch.start + int(at) * _BLOCK) for at in (first, last))
-        return replace(stretch, start=start, stop=stop)
-
-    middle, reach = int(level.argmax()), PROBE_SAMPLES // _BLOCK // 4
-    around = part(max(0, middle - reach), middle + reach)
-    band = occupied(stretch.read(around.start, around.stop) - dc)
-    least = max(_LEAST_PAUSE_BLOCKS, _PAUSE_SYMBOLS / band.symbol_rate / _BLOCK if band else 0)
-    pauses = np.concatenate([[0], loud.ravel(), [len(power)]]).reshape(-1, 2)
+    is_quiet = power <= max(_LOUD * np.quantile(level, 0.01), 1e-9 * level.max())
+    if is_quiet.all():
+        return None
+    peak, reach = int(level.argmax()), 1 + PROBE_SAMPLES // size // 4
+    band = occupied(blocks.part(max(0, peak - reach), peak + reach).probe() - dc)
+    least = max(_LEAST_PAUSE_BLOCKS, _PAUSE_SYMBOLS / band.symbol_rate / size if band else 0)
+    pauses = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)
     pauses = pauses[pauses[:, 1] - pauses[:, 0] >= least]
-    if not len(pauses):
-        return whole
-    longest = part(*pauses[np.diff(pauses).argmax()])
-    quiet = probe(stretch.read, longest.start + _BLOCK, longest.stop - _BLOCK)
+    is_idle = np.repeat(
+        np.arange(pauses.size + 1) % 2 == 1, np.diff(pauses.ravel(), prepend=0, append=len(power))
+    )
+    if not len(pauses) or power[~is_idle].mean() < _LOUD * power[is_idle].mean():
+        return None
+    first, last = pauses[np.diff(pauses).argmax()]
+    quiet = blocks.part(first + 1, last - 1).probe()
     # A signal that only fades has no pause. Noise of a bit or two is far from Gaussian.
-    is_far_below = np.var(quiet) < 0.01 * level.max()
-    if not (is_far_below or without_a_signal(quiet - quiet.mean())):
-        return whole
-    edges = [0, *pauses.ravel().tolist(), len(power)]
-    return [
-        Span(part(first, last), bool(at % 2), complex(quiet.mean()), True)
-        for at, (first, last) in enumerate(itertools.pairwise(edges))
-        if first < last
-    ]
+    if np.var(quiet) > 0.01 * level.max() and not without_a_signal(quiet - quiet.mean()):
+        return None
+    return pauses.ravel().tolist(), complex(quiet.mean()) if quiet.any() else None
+
+
+def _spans(blocks: _Blocks, receivers_dc: complex | None, searches: int) -> Iterator[Span]:
+    if not (found := searches and _pauses(blocks)):
+        heard = blocks.means[blocks.variances > 0]
+        dc = complex(heard.mean() if len(heard) else 0) if receivers_dc is None else receivers_dc
+        yield Span(blocks.stretch, False, dc, receivers_dc is not None)
+        return
+    for at, (first, last) in enumerate(itertools.pairwise([0, *found[0], len(blocks.means)])):
+        if at % 2:
+            yield Span(blocks.part(first, last).stretch, True, 0, False)
+        elif first < last:
+            yield from _spans(blocks.part(first, last), found[1], searches - 1)
+
+
+def spans_of(stretch: Stretch) -> Iterator[Span]:
+    """Its bursts and pauses, in order. An annotation, or a signal that never pauses, is one.
+
+    Each burst is searched once more: beside a receiver's silent start, all the rest looks like one.
+    """
+    if stretch.stop > stretch.start:
+        yield from _spans(_Blocks.of(stretch), None, 0 if stretch.annotated else 2)

@@ -4,13 +4,14 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_dilation, median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 
 PROBE_SAMPLES = 1 << 17
 
 _LEAST_ROWS, _MOST_BINS = 16, 4096
 _LINE_BINS = 9  # a median over so many passes over a line of a Hann window
 _LINE_HEIGHT = 6.0  # over that median
+_LEAST_LINE = 1e-3  # of all the power
 _RATE_BY_WIDTH = 0.9  # for root-raised-cosine pulses, within 8 % at any roll-off up to 0.7
 
 
@@ -75,9 +76,8 @@ def without_a_signal(samples: np.ndarray) -> Literal["noise", "tone"] | None:
     """What they are, unless something is modulated in them."""
     spectra, window = _rows(samples)
     power, smooth = _densities(spectra)
-    lines = binary_dilation(np.tile(power > _LINE_HEIGHT * smooth, 3), iterations=2)[
-        len(power) : -len(power)
-    ]
+    peaks = (power > _LINE_HEIGHT * smooth) & (power > _LEAST_LINE * power.sum())
+    lines = maximum_filter1d(peaks, 5, mode="wrap")
     if not lines.any():
         return "noise" if is_gaussian(samples[None]) else None
     if power[~lines].sum() < 0.01 * power.sum():

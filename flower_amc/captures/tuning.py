@@ -13,7 +13,8 @@ from flower_amc.settings import DataSettings
 
 _FILTER_REACH = 10  # resample_poly's, in samples of the lower rate
 _MOST_RATIO = 1000
-_CARRIER_BY_SIGNAL = 0.8, 1.6  # in amplitude: OOK has 1, and 4ASK 1.34
+# Over the rest of the signal, in amplitude: OOK has 1, 4ASK 1.34, and AM any more.
+_WEAKEST_CARRIER, _STRONGEST_GENERATED = 0.8, 1.6
 # By its spectrum, a symbol of GMSK seems half as long again, and one of 4FSK half as long.
 _SEEMS_SHORTER, _SEEMS_LONGER = 2.2, 1.6
 
@@ -43,23 +44,24 @@ class Tuned:
         return samples[start - first // down * up :][: stop - start]
 
 
-def _is_a_carrier(dc: complex, samples: np.ndarray) -> bool:
-    """Of amplitude keying, whose levels lie on one line with it, and begin near zero."""
+def _is_a_carrier(dc: complex, samples: np.ndarray, strongest: float) -> bool:
+    """Of amplitude modulation, whose levels lie on one line with it, on one side of zero."""
     rest = (samples - dc) * np.exp(-1j * np.angle(dc))
     along = np.mean(rest**2)
     if abs(along) <= 0.3 * np.mean(abs(rest) ** 2) or abs(np.angle(along)) > 0.3:
         return False
-    return bool(_CARRIER_BY_SIGNAL[0] < abs(dc) / abs(along) ** 0.5 < _CARRIER_BY_SIGNAL[1])
+    return bool(_WEAKEST_CARRIER < abs(dc) / abs(along) ** 0.5 < strongest)
 
 
-def with_and_without_dc(span: Span) -> list[Stretch]:
+def with_and_without_dc(span: Span, data: DataSettings) -> list[Stretch]:
     """The likelier first. A mean that is no more than chance is left alone."""
     stretch, dc = span.stretch, span.dc
     samples = probe(stretch.read, stretch.start, stretch.stop)
     if abs(dc) ** 2 <= 1e-3 * np.mean(abs(samples) ** 2):
         return [stretch]
     freed = replace(stretch, read=lambda start, stop: stretch.read(start, stop) - dc)
-    if span.dc_is_the_receivers or not _is_a_carrier(dc, samples):
+    strongest = _STRONGEST_GENERATED if data.source == "synthetic" else np.inf
+    if span.dc_is_the_receivers or not _is_a_carrier(dc, samples, strongest):
         return [freed, stretch]
     return [stretch, freed]
 

@@ -4,6 +4,7 @@ If two frames overlap, the beginning of one lies inside the other. So the beginn
 every position of every frame is looked up among them, and each match is checked on the samples.
 """
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ _BLOCK_SAMPLES = 1 << 16
 _LEVELS = np.float32(4096)  # of a token's two parts: far coarser than float32's rounding
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MATCHES_A_FRAME = 4
-_BY_CHANCE = 0.001  # of the frames may match so; otherwise longer beginnings are taken
+_LEAST_TOKENS, _TOKENS_ALWAYS_RARE = 4, 64
+_NEGLIGIBLE = 0.001  # of the frames: not worth two more passes
 _ALIKE = 1 - 1e-5
 
 
@@ -79,70 +81,66 @@ def _hashes(tokens: np.ndarray, width: int) -> np.ndarray:
     return hashes
 
 
-class _Beginnings:
-    """Two stretches of each frame, as rounding may spoil one. Constant ones tell nothing."""
-
-    def __init__(self, iq: np.ndarray, width: int) -> None:
-        offsets = [0, width + 2] if iq.shape[1] >= 2 * (width + 2) else [0]
-        samples = np.concatenate([iq[:, at : at + width + 2] for at in offsets])
-        tokens = _tokens(samples)
-        kept = np.flatnonzero(
-            (abs(np.diff(tokens.view(np.int32).reshape(len(tokens), -1, 2), axis=1)) > 1).any(
-                (1, 2)
-            )
-        )
-        # Backwards, a beginning is as likely to be found by chance, and never truly.
-        both = np.concatenate([tokens[kept], _tokens(samples[kept, ::-1])])
-        self.hashes, first = np.unique(_hashes(both, width)[:, 0], return_index=True)
-        self.is_decoy, places = first >= len(kept), np.tile(kept, 2)[first]
-        self.frames, self.offsets = places % len(iq), np.take(offsets, places // len(iq))
-        self._shift = np.uint64(64 - max(8, (32 * len(first)).bit_length()))
-        self._maybe = np.zeros(1 << 64 - int(self._shift), bool)
-        self._maybe[self.hashes >> self._shift] = True
-
-    def found_in(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row, the position and the beginning of each match."""
-        rows, positions = np.nonzero(self._maybe[(hashes >> self._shift).view(np.int64)])
-        wanted = hashes[rows, positions]
-        at = np.searchsorted(self.hashes, wanted).clip(max=len(self.hashes) - 1)
-        real = self.hashes[at] == wanted
-        return rows[real], positions[real], at[real]
+def _occurrences(iq: np.ndarray, pieces: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """The frames, positions and pieces of all matches. Of equal pieces, one stands for all."""
+    width = pieces.shape[1] - 2
+    hashes, first = np.unique(_hashes(_tokens(pieces), width)[:, 0], return_index=True)
+    bits = max(8, (16 * len(first)).bit_length())
+    maybe, shift, block = (
+        np.zeros(1 << bits, bool),
+        np.uint64(64 - bits),
+        max(1, _BLOCK_SAMPLES // iq.shape[1]),
+    )
+    maybe[hashes >> shift] = True
+    for start in range(0, len(iq) if len(first) else 0, block):
+        here = _hashes(_tokens(iq[start : start + block]), width)
+        rows, positions = np.nonzero(maybe[(here >> shift).view(np.int64)])
+        at = np.searchsorted(hashes, here[rows, positions]).clip(max=len(hashes) - 1)
+        real = hashes[at] == here[rows, positions]
+        yield rows[real] + start, positions[real], first[at[real]]
 
 
-def _matches(iq: np.ndarray, width: int) -> np.ndarray | None:
-    """Rows of a frame, another, and where that starts in it. None if chance gives as much."""
-    beginnings, found, decoys = _Beginnings(iq, width), [np.empty((0, 3), int)], set[int]()
-    block = max(1, _BLOCK_SAMPLES // iq.shape[1])
-    for start in range(0, len(iq) if len(beginnings.hashes) else 0, block):
-        rows, positions, at = beginnings.found_in(
-            _hashes(_tokens(iq[start : start + block]), width)
-        )
-        other = beginnings.frames[at] != rows + start
-        decoys.update(at[other & beginnings.is_decoy[at]].tolist())
-        if len(decoys) > _BY_CHANCE * len(iq):
-            return None
-        rows, positions, at = (
-            each[other & ~beginnings.is_decoy[at]] for each in (rows, positions, at)
-        )
-        early = np.arange(len(rows)) - np.searchsorted(rows, rows) < _MATCHES_A_FRAME
-        found.append(
-            np.stack([rows + start, beginnings.frames[at], positions - beginnings.offsets[at]], 1)[
-                early
+def _are_rare(iq: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """Whether their first half is not found backwards, as it could be by chance alone."""
+    decoys = pieces[:, : pieces.shape[1] // 2 + 1][:, ::-1]
+    kinds, found = _hashes(_tokens(decoys), decoys.shape[1] - 2)[:, 0], np.zeros(len(pieces), bool)
+    for _, _, at in _occurrences(iq, decoys):
+        found[at] = True
+    return ~np.isin(kinds, kinds[found])
+
+
+def _matches(iq: np.ndarray) -> Iterator[np.ndarray]:
+    """Rows of a frame, another, and where that starts in it.
+
+    A frame's beginning is as long as it takes to be rare. It has two, as rounding may spoil one.
+    """
+    waiting, width = np.arange(len(iq)), _LEAST_TOKENS
+    while len(waiting) > _NEGLIGIBLE * len(iq) and (size := width + 2) <= iq.shape[1]:
+        places = [at for at in (0, size) if at + size <= iq.shape[1]]
+        pieces = np.concatenate([iq[waiting, at : at + size] for at in places])
+        frames, offsets = np.tile(waiting, len(places)), np.repeat(places, len(waiting))
+        is_rare, is_longest = _are_rare(iq, pieces), 2 * width + 2 > iq.shape[1]
+        rare = np.flatnonzero(is_rare | (is_longest and width >= _TOKENS_ALWAYS_RARE))
+        for rows, positions, at in _occurrences(iq, pieces[rare]):
+            found = np.stack([rows, frames[rare[at]], positions - offsets[rare[at]]], 1)
+            found = found[found[:, 0] != found[:, 1]]
+            yield found[
+                np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0]) < _MATCHES_A_FRAME
             ]
+        waiting, width = waiting[~is_rare[: len(waiting)]], 2 * width
+    if len(waiting) > len(iq) / 10 and iq[waiting].any():
+        logging.getLogger(__name__).warning(
+            "%s frames are too regular for a short overlap to be found.", f"{len(waiting):,}"
         )
-    return np.concatenate(found)
 
 
 def _confirmed(iq: np.ndarray, matches: np.ndarray) -> Iterator[list[int]]:
     """Those whose frames agree wherever they overlap: not a shared preamble, nor silence."""
     length = iq.shape[1]
-    order = np.argsort(matches[:, 2], kind="stable")
-    for alike in np.split(matches[order], np.flatnonzero(np.diff(matches[order, 2])) + 1):
-        for some in (
-            np.array_split(alike, 1 + len(alike) * length // _BLOCK_SAMPLES) if len(alike) else ()
-        ):
-            if not len(some):
-                continue
+    matches = matches[np.argsort(matches[:, 2], kind="stable")]
+    for alike in np.split(matches, np.flatnonzero(np.diff(matches[:, 2])) + 1):
+        for start in range(0, len(alike), block := max(1, _BLOCK_SAMPLES // length)):
+            some = alike[start : start + block]
             late, early = max(0, some[0, 2]), max(0, -some[0, 2])
             a, b = iq[some[:, 0], late : length - early], iq[some[:, 1], early : length - late]
             a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
@@ -160,9 +158,7 @@ def overlaps_among(iq: np.ndarray) -> Overlaps | None:
     """None if no frames share samples. Raw ones are only found to repeat."""
     links, length = _repeats(iq), iq.shape[1] if np.iscomplexobj(iq) else 1
     if np.iscomplexobj(iq):
-        widths = (2**n for n in range(2, 20) if 2**n + 2 <= length)
-        matches = next((m for width in widths if (m := _matches(iq, width)) is not None), links[:0])
-        links = np.array(list(_confirmed(iq, np.concatenate([links, matches]))), int)
+        links = np.array(list(_confirmed(iq, np.concatenate([links, *_matches(iq)]))), int)
     if not len(links):
         return None
     parents, offsets = list(range(len(iq))), [0] * len(iq)

@@ -77,7 +77,9 @@ def _by_place(
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    parts = _by_recording(catalog.labels[rows], recordings, rng)
+    # A run of stored frames has one SNR, and each part must have its share of those.
+    kinds = strata(catalog, rows) if catalog.recordings is None else catalog.labels[rows]
+    parts = _by_recording(kinds, recordings, rng)
     if parts is not None:
         return parts
     # Too few recordings: split in time, and drop the frames that touch a later part's.

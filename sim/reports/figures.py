@@ -117,6 +117,13 @@ def learning_curves(groups: list[Group]) -> Picture:
     return Picture("curves", f"Learning curves, {how}.", figure)
 
 
+def _key_of_rows(groups: list[Group], axis: str, lines: float) -> str | None:
+    """The varied key with the fewest values, if there are more lines than colours."""
+    counts = {key: len({str(group.labels[key]) for group in groups}) for key in groups[0].labels}
+    few = [key for key, count in counts.items() if 1 < count <= 4 and key not in (axis, "method")]
+    return min(few, key=counts.__getitem__) if few and lines > len(COLOURS) else None
+
+
 @styled()
 def against_axis(groups: list[Group]) -> Picture | None:
     """Final figures against the numeric key that a sweep varies most."""
@@ -128,25 +135,33 @@ def against_axis(groups: list[Group]) -> Picture | None:
     key = max(numeric, key=lambda name: len(numeric[name]), default=None)
     if key is None or len(numeric[key]) < 2:
         return None
-    lines: dict[str, list[Group]] = {}
+    rows: dict[str, dict[str, list[Group]]] = {}
+    apart = _key_of_rows(groups, key, len(groups) / len(numeric[key]))
     for group in sorted(groups, key=lambda group: group.labels[key]):
-        rest = Group({k: v for k, v in group.labels.items() if k != key}, {})
-        lines.setdefault(rest.name, []).append(group)
-    figure, axes = panels(3, 3, (3.6, 3.0))
-    names = list(lines)[:MOST_LINES]
-    for index, name in zip(line_styles(names), names, strict=True):
-        members = lines[name]
-        xs = [group.labels[key] for group in members]
-        draw_band(axes[0], xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
-        for panel, cost in zip(axes[1:], ("values", "seconds"), strict=True):
-            ys = [group.total(cost) or 0 for group in members]
-            panel.plot(xs, ys, marker="o", markersize=2.5, **line_style(index))
-    for panel, label in zip(axes, ("test accuracy (%)", "values sent", "airtime (s)"), strict=True):
-        panel.set(xlabel=key, ylabel=label)
-        if min(numeric[key]) > 0 and max(numeric[key]) > 20 * min(numeric[key]):
-            log_scale(panel.xaxis)
-        if panel is not axes[0] and all(min(line.get_ydata()) > 0 for line in panel.get_lines()):
-            log_scale(panel.yaxis)
+        rest = Group({k: v for k, v in group.labels.items() if k not in (key, apart)}, {})
+        title = f"{apart}={group.labels[apart]}" if apart else ""
+        rows.setdefault(title, {}).setdefault(rest.name, []).append(group)
+    figure, axes = panels(3 * len(rows), 3, (3.6, 3.0), sharey="col")
+    names = list(dict.fromkeys(name for lines in rows.values() for name in lines))[:MOST_LINES]
+    for at, (title, lines) in enumerate(rows.items()):
+        scores, *costs = axes[3 * at : 3 * at + 3]
+        scores.set_title(title)
+        for index, name in zip(line_styles(names), names, strict=True):
+            if not (members := lines.get(name)):
+                continue
+            xs = [group.labels[key] for group in members]
+            draw_band(scores, xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
+            for panel, cost in zip(costs, ("values", "seconds"), strict=True):
+                ys = [group.total(cost) or 0 for group in members]
+                panel.plot(xs, ys, marker="o", markersize=2.5, **line_style(index))
+    for column, label in enumerate(("test accuracy (%)", "values sent", "airtime (s)")):
+        drawn = [line.get_ydata() for panel in axes[column::3] for line in panel.get_lines()]
+        for panel in axes[column::3]:
+            panel.set(xlabel=key, ylabel=label)
+            if min(numeric[key]) > 0 and max(numeric[key]) > 20 * min(numeric[key]):
+                log_scale(panel.xaxis)
+            if column and min(map(min, drawn)) > 0:
+                log_scale(panel.yaxis)
     legend_below(figure, axes[0])
     return Picture("sweep", f"Accuracy and traffic against {key}.", figure)
 

@@ -27,7 +27,8 @@ class Group:
     @property
     def name(self) -> str:
         named = ("method", "case", "scheme")
-        return ", ".join(str(v) if k in named else f"{k}={v}" for k, v in self.labels.items())
+        parts = (str(v) if k in named else f"{k}={v}" for k, v in self.labels.items())
+        return ", ".join(dict.fromkeys(parts))  # a case may be named after its method
 
     @property
     def first(self) -> Run:

@@ -6,7 +6,7 @@ from typing import Any
 
 from flower_amc.data.formats.catalog import Catalog
 from flower_amc.data.formats.recordings import Stretch
-from flower_amc.data.formats.sigmf import META
+from flower_amc.data.formats.sigmf import META, OUR_NAME
 from flower_amc.errors import InputError
 from sim.runs import formats
 from sim.runs.folder import write_atomically
@@ -24,7 +24,7 @@ def require_annotatable(catalog: Catalog, out: Path) -> None:
 def _annotation(burst: Mapping[str, Any], stretch: Stretch) -> dict[str, Any]:
     comment = burst["reason"] or f"mean probability {burst['confidence']:.3f}"
     note = {"sample_start": burst["start"], "sample_count": burst["length"]}
-    note |= {"label": burst["verdict"], "comment": comment, "generator": "flower-amc"}
+    note |= {"label": burst["verdict"], "comment": comment, "generator": OUR_NAME}
     if stretch.edges_hz:
         note |= dict(zip(("freq_lower_edge", "freq_upper_edge"), stretch.edges_hz, strict=True))
     return {f"core:{key}": value for key, value in note.items()}

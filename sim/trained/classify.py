@@ -136,7 +136,7 @@ class Classifier:
             return self._nothing(len(Tuned(span.stretch)) // self.length, "noise"), Tuned(
                 span.stretch
             )
-        likelier, *others = with_and_without_dc(span)
+        likelier, *others = with_and_without_dc(span, self.run.settings.data)
         first = self._burst(likelier)
         if (
             first[0].why_not == "unlike its classes"

@@ -11,11 +11,12 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from flower_amc import plugins
-from flower_amc.data import Dataset, load_dataset, shared_out
+from flower_amc.data import Dataset, Frames, load_dataset, shared_out
 from flower_amc.data.clients import class_counts
 from flower_amc.data.formats.catalog import one_rate
 from flower_amc.data.identity import Seen, seen_in_training, unseen_test_frames
 from flower_amc.data.names import relabelled
+from flower_amc.data.overlaps import near, overlaps_among
 from flower_amc.errors import InputError
 from flower_amc.link.standard import needs_sionna, require_sionna
 from flower_amc.metrics.familiarity import Familiar
@@ -130,6 +131,19 @@ def _seen(run: Run) -> Seen:
     return seen_in_training(dataset)
 
 
+def _apart_from_training(run: Run, test: Frames) -> Frames:
+    """Shifted windows have fingerprints of their own. Finding them takes the run's frames."""
+    try:
+        train = RunFolder(run.path).origin().load_dataset(run.settings).train.iq
+    except InputError:
+        return test
+    if train.shape[1:] != test.iq.shape[1:] or not (
+        found := overlaps_among(np.concatenate([train, test.iq]))
+    ):
+        return test
+    return test[~near(found.times[len(train) :], found.times[: len(train)], found.length)]
+
+
 def unseen_data(run: Run, settings: Settings) -> Dataset:
     """The data of `settings` in the model's classes, without a test frame that it trained on."""
     own, found = run.settings.data, RunFolder(run.path).origin().located
@@ -145,6 +159,7 @@ def unseen_data(run: Run, settings: Settings) -> Dataset:
     if not np.array_equal(dataset.frame_length, run.result["frame_length"]):
         raise InputError("Frames of another length could overlap those that it trained on.")
     test = unseen_test_frames(dataset, _seen(run))
+    test = test if settings.data == own else _apart_from_training(run, test)
     if not len(test):
         raise InputError("The model trained on all the test frames of that data, or beside them.")
     return replace(dataset, test=test)

@@ -93,3 +93,19 @@ def test_a_test_file_cut_from_the_training_stream_is_refused(tmp_path):
     files = {"source": f"{tmp_path}/train.npz", "test_source": f"{tmp_path}/test.npz"}
     with pytest.raises(InputError, match="the files overlap"):
         read_files(DataSettings(**files), 0)
+
+
+def test_frames_that_cannot_be_told_apart_do_not_hide_the_overlaps_of_others():
+    rng = np.random.default_rng(0)
+    cut = windows(noise(rng, 15_000), np.arange(900) * 16, 128)
+    others = cut[:5, ::-1], np.exp(0.5j * np.pi * np.cumsum(rng.choice([-1, 1], (60, 128)), 1))
+    found = overlaps_among(unit_rms(np.concatenate([cut, *others])))
+    assert len(set(found.runs[:900])) == 1 and len(set(found.runs[905:])) == 60
+
+
+def test_each_part_gets_every_snr_of_overlapping_frames(tmp_path):
+    rng, starts = np.random.default_rng(0), np.arange(100) * 20
+    frames = np.concatenate([windows(noise(rng, 2100), starts, 64) for _ in range(16)])
+    np.savez(tmp_path / "a.npz", X=frames, y=np.arange(1600) // 800, snr=np.arange(1600) // 100 % 8)
+    test = read_files(DataSettings(source=f"{tmp_path}/a.npz"), 0).test
+    assert len(set(zip(test.labels, test.snr_db, strict=True))) == 16

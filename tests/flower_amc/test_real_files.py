@@ -125,6 +125,7 @@ def test_an_archive_keeps_its_class_folders_and_leaves_no_copy(
         ("# a capture\n\nre\tim\n", "{0}\t{1}\t\n"),
         ("", "  {0:.6e}   {1:.6e}\n"),
         ('"time";"Q";"I"\n', "0;{1};{0}\n"),
+        (",signal\n", "7,({0}{1:+}j)\n"),
         ("I;Q\n", "{2};{3}\n"),
         ("", '"{0}","{1}"\n'),
         ("signal\n", "{0}{1:+}i\n"),
@@ -178,7 +179,7 @@ def test_hisarmods_rows_of_frames_with_their_tables_of_labels():
     [
         ("idx, mode, snr\n", "{0}, {1}, {2}\n", ""),
         ("\ufeffIndex;Label;SNR\r\n", '{0};"{1}";{2},0\r\n', ""),
-        (",kind,snr,class\n", "{0},{1},{2},other\n", ":kind"),
+        ("My frames,,,\nidx,kind,snr,class\n", "{0},{1},{2},other\n", ":kind"),
         ("idx snr modulation\n", "{0} {2} {1}\n", ""),
     ],
 )
@@ -196,6 +197,7 @@ def test_a_table_of_labels_goes_by_its_titles_and_its_index(title, row, column):
         (NAMES[1:], "19 labels"),
         (["label", *NAMES[1:]], "19 labels"),
         (["a,b", *(f"0,{name}" for name in NAMES)], r"tags\.csv:TITLE"),
+        ([",label", *(f"{19 - at},{name}" for at, name in enumerate(NAMES))], "Title it idx"),
         (["idx,label", *(f"0,{name}" for name in NAMES)], "each frame once"),
     ],
 )
@@ -211,7 +213,7 @@ def test_labels_in_another_array():
         file["signals"], file["classes"] = PAIRS.reshape(20, 48, 2), np.array(["8PSK", "FM"], "S")
         file["modulations"], file["other"] = [int(name == "FM") for name in NAMES], [0, 1] * 10
     assert_holds("a.h5", NAMES)
-    assert_holds("a.h5", ["8PSK", "FM"] * 10, labels="other")
+    assert_holds("a.h5", ["0", "1"] * 10, labels="other")
     with pytest.raises(InputError, match="no array 'absent'"):
         catalog_of("a.h5", labels="absent")
 
@@ -273,8 +275,11 @@ def test_each_file_of_a_folder_is_read_or_named(caplog):
     np.savetxt("all/D/a.csv", PAIRS[720:], delimiter=",")
     for name in ("README.txt", "B/photo.png"):
         Path("all", name).write_text("Taken on the roof.")
+    Path("all/B/rssi.csv").write_text("time,rssi\n" + "1,-70\n" * 99)
+    Path("all/B/stopped.cf32").touch()
+    Path("all/C").symlink_to(Path("all/C").rename("elsewhere").absolute())
     assert_holds("all", np.repeat(list("ABCD"), 5))
-    assert "B/photo.png, README.txt" in caplog.text
+    assert "B/photo.png, B/rssi.csv, README.txt" in caplog.text and "B/stopped.cf32" in caplog.text
     Path("all/D/a.csv").rename("all/D/a.bin")
     with pytest.raises(InputError, match=r"class D has only files such as D/a\.bin"):
         catalog_of("all")

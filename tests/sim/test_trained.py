@@ -45,6 +45,23 @@ def test_evaluate_never_scores_a_frame_that_was_trained_on(train, tmp_path):
     assert not seen & {frame.tobytes() for frame in test.iq}
 
 
+def test_nor_a_window_that_overlaps_one(train, tmp_path):
+    stream = np.random.default_rng(0).normal(size=40_000).view(complex)
+    windows = np.lib.stride_tricks.sliding_window_view(stream, 128)[::16]
+    np.savez(tmp_path / "a.npz", X=windows, y=np.arange(len(windows)) // 622)
+    run = train(changes={"data.source": tmp_path / "a.npz", "data.frames-per-class": 60})
+    test = unseen_data(run, changed(run.settings, {"data.frames-per-class": 600})).test
+    seen, scored = (
+        np.angle(each.iq[:, 1:] / each.iq[:, :-1])
+        for each in (load_dataset(run.settings).train, test)
+    )
+    pairs = [
+        set(zip(*np.round([each[:, 1:].ravel(), each[:, :-1].ravel()], 4), strict=True))
+        for each in (seen, scored)
+    ]
+    assert len(test) and len(pairs[0] & pairs[1]) < 3
+
+
 def test_classify_ignores_gain_and_silence(cli, train):
     run = train(changes=LEARNS)
     test = load_dataset(run.settings).test

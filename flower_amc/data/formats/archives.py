@@ -49,24 +49,24 @@ def _class_of(name: PurePosixPath, shared: int) -> str | None:
 
 def _stretches(file: Path, members: dict[str, _Member]) -> list[Stretch]:
     names = [PurePosixPath(name) for name in members if name.endswith(sigmf.META)]
-    names = [name for name in names if not name.name.startswith(".")]
-    if not names:
+    visible = {name for name in names if not name.name.startswith(".")}
+    if not visible:
         raise InputError(f"it holds no {sigmf.META} file.")
-    shared = len(PurePosixPath(posixpath.commonpath([name.parent for name in names])).parts)
+    shared = len(PurePosixPath(posixpath.commonpath([name.parent for name in visible])).parts)
     found: list[Stretch] = []
     paths = {PurePosixPath(name): member for name, member in members.items()}
     texts, samples = {}, {}
     for path, member in paths.items():  # in its order: a compressed stream cannot go back
-        if path in names:
+        if path in visible:
             texts[path] = member.open().read()
-        elif path.with_suffix(sigmf.META) in names and path.suffix == sigmf.DATA:
+        elif path.with_suffix(sigmf.META) in visible and path.suffix == sigmf.DATA:
             place = member.first_byte
             samples[path] = (
                 _unpacked(member)
                 if place is None
                 else sigmf.Samples(file, place, member.size_bytes)
             )
-    for number, name in enumerate(sorted(names, key=str)):
+    for number, name in enumerate(sorted(visible, key=str)):
         if name.with_suffix(sigmf.DATA) not in samples:
             raise InputError(f"{name} has no {sigmf.DATA} beside it.")
         own = sigmf.described(

@@ -182,6 +182,8 @@ def catalog_of(
 ) -> Catalog:
     """`arrays` may be on disk, as h5py's are. `frames_first` settles a shape that fits two ways."""
     (samples, labels, snrs), names = _about_frames(path, arrays, data), _find(arrays, _CLASS_NAMES)
+    if data.labels and _name_among(arrays, _LABELS) not in (None, data.labels):
+        names = None  # they are those of the usual labels
     if labels is not None and (labels.ndim > 2 or not labels.size):
         raise InputError(f"its labels have shape {labels.shape}, not one for each frame.")
     if data.view == "raw":

@@ -20,6 +20,14 @@ MOST_CLASSES = 1000
 RATE_TOLERANCE = 0.001  # a receiver may state the rate that its clock really has
 
 
+class NoSamples(InputError):
+    """A file of another kind, such as notes or sound. A folder may hold some."""
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 @contextmanager
 def explained(file: Path | str) -> Iterator[None]:
     try:

@@ -1,12 +1,14 @@
 """Recordings of any format: one file, or a folder with a sub-folder a class."""
 
 import logging
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from flower_amc.data.formats import archives, raw_iq, sigmf, text
-from flower_amc.data.formats.catalog import Catalog, explained
+from flower_amc.data.formats.catalog import Catalog, NoSamples, explained, listed
 from flower_amc.data.formats.recordings import Stretch, cut_into_frames
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
@@ -19,7 +21,6 @@ RECORDINGS: dict[str, Callable[[Path, DataSettings], list[Stretch]]] = {
     **dict.fromkeys(text.ENDINGS, text.stretches),
 }
 _UNTYPED = (".bin", ".raw", ".dat")  # read in a folder once data.sample-type says how
-_MOST_NAMED = 5
 
 
 def ending_of(file: Path) -> str:
@@ -29,7 +30,7 @@ def ending_of(file: Path) -> str:
 
 def _visible_files(folder: Path) -> list[Path]:
     """Without hidden files and folders, such as the ._ copies that macOS leaves."""
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (Path(at, name) for at, _, names in os.walk(folder, followlinks=True) for name in names)
     return sorted(
         p for p in files if not any(n.startswith(".") for n in p.relative_to(folder).parts)
     )
@@ -37,12 +38,16 @@ def _visible_files(folder: Path) -> list[Path]:
 
 def _of_a_folder(folder: Path, data: DataSettings) -> list[Stretch]:
     files, found, unread = _visible_files(folder), list[Stretch](), list[Path]()
-    described = {sigmf.samples_of(file) for file in files if ending_of(file) == sigmf.META}
+    # What `classify` wrote is no label, and must not hide the samples that it points to.
+    metadata = {file for file in files if ending_of(file) == sigmf.META}
+    ours = {file for file in metadata if sigmf.has_only_verdicts(file)}
+    described = set(map(sigmf.samples_of, metadata - ours))
     readers = RECORDINGS | dict.fromkeys(_UNTYPED if data.sample_type else (), raw_iq.raw)
     for file in (file for file in files if file not in described):
         inside, reader = file.relative_to(folder), readers.get(ending_of(file))
-        with explained(inside):
-            own = reader(file, data) if reader else []
+        own: list[Stretch] = []
+        with explained(inside), suppress(NoSamples):
+            own = reader(file, data) if reader and file not in ours else []
         label, first = (
             inside.parts[0] if inside.parent.parts else None,
             found[-1].recording + 1 if found else 0,
@@ -59,8 +64,7 @@ def _of_a_folder(folder: Path, data: DataSettings) -> list[Stretch]:
         unread += [] if own else [inside]
     lost = {file.parts[0] for file in unread if file.parent.parts}
     lost -= {Path(stretch.name).parts[0] for stretch in found}
-    names = ", ".join(map(str, unread[:_MOST_NAMED]))
-    names += f" and {len(unread) - _MOST_NAMED:,} more" * (len(unread) > _MOST_NAMED)
+    names = listed(list(map(str, unread)))
     hint = f"Recordings end in {', '.join(RECORDINGS)}. For {', '.join(_UNTYPED)}, "
     hint += "set data.sample-type."
     if not found:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flower_amc.data.formats.catalog import NoSamples
 from flower_amc.data.formats.recordings import Stretch, in_memory
 from flower_amc.data.formats.samples import SampleType
 from flower_amc.errors import InputError
@@ -59,7 +60,7 @@ def wav(file: Path, data: DataSettings) -> list[Stretch]:
             require_memory(6 * file.stat().st_size, "its 24 bits", "Save it with 16 or 32.")
             rate_hz, pairs = wavfile.read(file)
     if pairs.shape[1:] != (2,):
-        raise InputError(f"I and Q need two channels, and it has {pairs[:1].size}.")
+        raise NoSamples(f"I and Q need two channels, and it has {pairs[:1].size}.")
     if isinstance(pairs, np.memmap):  # whose pages would add up as they are read
         part = pairs.dtype
         datatype = f"c{part.kind}{8 * part.itemsize}_{'b' if part.byteorder == '>' else 'l'}e"

@@ -1,5 +1,6 @@
 """Cut long recordings into frames. A burst is first moved to baseband and filtered."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from flower_amc.data.formats.catalog import Catalog, index_labels, one_rate
+from flower_amc.data.formats.catalog import Catalog, index_labels, listed, one_rate
 from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
 
@@ -82,6 +83,9 @@ def cut_into_frames(path: Path, stretches: Sequence[Stretch], data: DataSettings
         raise InputError(
             f"its longest stretch has {longest} samples, but data.frame-length is {length}."
         )
+    used = {stretch.name for stretch in usable}
+    if short := [name for name in dict.fromkeys(s.name for s in stretches) if name not in used]:
+        logging.getLogger(__name__).warning("Shorter than a frame, in %s: %s.", path, listed(short))
     counts = np.array([(stretch.stop - stretch.start) // length for stretch in usable])
     if counts.sum() > MOST_FRAMES:
         raise InputError(f"it has more than {MOST_FRAMES:,} frames. Raise data.frame-length.")

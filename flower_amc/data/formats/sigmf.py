@@ -19,6 +19,7 @@ from flower_amc.errors import InputError
 from flower_amc.settings import DataSettings
 
 META, DATA = ".sigmf-meta", ".sigmf-data"
+OUR_NAME = "flower-amc"  # as the generator of an annotation
 
 
 class _Core(BaseModel):
@@ -44,6 +45,7 @@ class _Annotation(_Core):
     sample_start: NonNegativeInt
     sample_count: NonNegativeInt | None = None
     label: str | None = None
+    generator: str | None = None
     freq_lower_edge: float | None = None
     freq_upper_edge: float | None = None
 
@@ -141,6 +143,11 @@ def described(name: str, text: bytes, samples: Samples) -> Iterator[Stretch]:
                     annotated=True,
                     edges_hz=edges,
                 )
+
+
+def has_only_verdicts(meta: Path) -> bool:
+    notes = _parse(meta.read_bytes(), meta.name).annotations
+    return {note.generator for note in notes} == {OUR_NAME}
 
 
 def samples_of(meta: Path) -> Path:

@@ -8,15 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from flower_amc.data.formats.catalog import NoSamples
 from flower_amc.errors import InputError
 
 _LABEL_TITLES = ("label", "labels", "y", "class", "mode", "modulation", "mod")
 _SNR_TITLES = ("snr", "snr_db", "snr (db)", "z")
-_INDEX_TITLES = ("idx", "index", "")
-
-
-class NotText(InputError):
-    pass
+INDEX_TITLES = ("idx", "index", "")  # pandas gives its own none
 
 
 def lines_of(file: Path) -> Iterator[str]:
@@ -25,7 +22,7 @@ def lines_of(file: Path) -> Iterator[str]:
         with file.open(encoding="utf-8-sig") as lines:
             yield from (line for line in lines if line.strip(",; \t\n") and line[0] not in "#%")
     except UnicodeDecodeError as error:
-        raise NotText(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from error
+        raise NoSamples(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def separator_in(line: str) -> str | None:
@@ -43,12 +40,17 @@ def cells_of(line: str, separator: str | None) -> list[str]:
 
 
 def _rows(file: Path) -> list[list[str]]:
-    lines = lines_of(file)
-    first = list(itertools.islice(lines, 1))
-    separator = separator_in("".join(first))
-    if not (separator or set("".join(first).lower().split()) & set(_LABEL_TITLES)):
+    """From the first that has as many cells as the last: a heading may come before."""
+    lines = list(lines_of(file))
+    separator = separator_in("".join(lines[-1:]))
+    if not (separator or set("".join(lines[:1]).lower().split()) & set(_LABEL_TITLES)):
         separator = ","  # a lone label may hold spaces
-    return [cells_of(line, separator) for line in itertools.chain(first, lines)]
+    rows = [cells_of(line, separator) for line in lines]
+    return list(
+        itertools.dropwhile(
+            lambda row: len(row) != len(rows[-1]) or (len(row) > 2 and not any(row[1:])), rows
+        )
+    )
 
 
 def _typed(cells: list[str]) -> np.ndarray:
@@ -83,7 +85,7 @@ def labels_in(file: Path, column: str | None, counts: set[int]) -> dict[str, np.
         return None if at is None else _typed([row[at] for row in rows[1:]])
 
     order: np.ndarray | slice = slice(None)
-    if (index := titled(_INDEX_TITLES)) is not None:  # a spreadsheet may have sorted the rows
+    if (index := titled(INDEX_TITLES[:2])) is not None:  # a spreadsheet may have sorted the rows
         order = np.argsort(index)
         if (
             index.dtype.kind != "f"
@@ -91,5 +93,10 @@ def labels_in(file: Path, column: str | None, counts: set[int]) -> dict[str, np.
             or np.any(np.diff(index[order]) != 1)
         ):
             raise InputError(f"the index column of {file.name} does not number each frame once.")
+    elif (index := titled(("",))) is not None and np.any(index[1:] < index[:-1]):
+        raise InputError(
+            f"the untitled column of {file.name} is out of order. Title it idx if it gives each "
+            "row's frame, and remove it if the rows are in the frames' order."
+        )
     found = {"y": titled(wanted), "snr": titled(_SNR_TITLES)}
     return {name: values[order] for name, values in found.items() if values is not None}

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from flower_amc.data.formats.arrays import catalog_of
-from flower_amc.data.formats.catalog import Catalog
+from flower_amc.data.formats.catalog import Catalog, NoSamples
 from flower_amc.data.formats.recordings import Stretch, in_memory
-from flower_amc.data.formats.tables import NotText, cells_of, lines_of, separator_in
-from flower_amc.errors import InputError
+from flower_amc.data.formats.tables import INDEX_TITLES, cells_of, lines_of, separator_in
 from flower_amc.machine import require_memory
 from flower_amc.settings import DataSettings
 
@@ -19,11 +18,8 @@ ENDINGS = (".txt", ".csv", ".tsv")
 _NUMBERS = re.compile(r"""[\s"(]*[-+−]?[.,]?\d[\d\s.,;|"()eEij+−-]*""")
 _SPACED_SIGN = re.compile(r" *([-+]) +")  # as in MATLAB's 1 + 2i
 _MOST_TITLE_LINES = 50
+_TIME_TITLES = ("t", "time", "timestamp", "sample", "n")
 _I_AND_Q = (("i", "q"), ("re", "im"), ("real", "imag"))
-
-
-class NoSamples(InputError):
-    pass
 
 
 def _table(file: Path) -> tuple[np.ndarray, list[str]]:
@@ -46,8 +42,12 @@ def _table(file: Path) -> tuple[np.ndarray, list[str]]:
     try:
         values = np.loadtxt(cleaned, complex if re.search("[ij]", first) else float, ndmin=2)
     except ValueError as error:
-        raise InputError(f"it is no table of numbers: {str(error).partition(';')[0]}") from error
-    return values, [cell.lower() for cell in cells_of(title, separator)]
+        raise NoSamples(f"it is no table of numbers: {str(error).partition(';')[0]}") from error
+    titles = [cell.lower() for cell in cells_of(title, separator)]
+    if len(titles) != values.shape[1]:
+        return values, []
+    kept = [at for at, name in enumerate(titles) if name not in (*INDEX_TITLES, *_TIME_TITLES)]
+    return values[:, kept] if len(kept) < len(titles) else values, [titles[at] for at in kept]
 
 
 def _samples(file: Path) -> np.ndarray:
@@ -55,7 +55,7 @@ def _samples(file: Path) -> np.ndarray:
     if np.iscomplexobj(values):
         return values
     for pair in _I_AND_Q:
-        if set(pair) <= set(titles) and len(titles) == values.shape[1]:
+        if set(pair) <= set(titles):
             values = values[:, [titles.index(name) for name in pair]]
             break
     if values.shape[1] != 2:
@@ -67,11 +67,7 @@ def _samples(file: Path) -> np.ndarray:
 
 
 def stretches(file: Path, data: DataSettings) -> list[Stretch]:
-    """In a folder, where notes may lie too."""
-    try:
-        samples = _samples(file)
-    except (NoSamples, NotText):
-        return []
+    samples = _samples(file)
     return [in_memory(samples.ravel(), file.name)] if 1 in samples.shape else []
 
 
