@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
+from flower_amc.captures.gaussian import is_gaussian
+
 PROBE_SAMPLES = 1 << 17
 
 _LEAST_ROWS, _MOST_BINS = 16, 4096
@@ -51,25 +53,6 @@ def occupied(samples: np.ndarray) -> Occupied | None:
     centre = np.fft.fftfreq(len(above))[smooth.argmax()] + np.average(places, weights=above)
     width = above.sum() ** 2 / (above**2).sum() / len(above)
     return Occupied(float((centre + 0.5) % 1 - 0.5), float(_RATE_BY_WIDTH * width))
-
-
-def is_gaussian(frames: np.ndarray) -> bool:
-    """As noise is, through any filter. No modulation has its fourth moments."""
-    power = np.mean(abs(frames) ** 2, 1)
-    frames = frames[power > 0] / np.sqrt(power[power > 0, None])
-    if not frames.size:
-        return True
-    correlation = np.fft.ifft(np.mean(abs(np.fft.fft(frames)) ** 2, 0)) / frames.shape[1]
-    by_chance = float(np.sum(abs(correlation) ** 4))
-    error = math.sqrt(by_chance / frames.size)
-    # Each frame was scaled by its own power, which takes this much off.
-    expected = 2 / (1 + np.sum(abs(correlation) ** 2) / frames.shape[1])
-    kurtosis = np.mean(abs(frames) ** 4) - expected
-    fourfold = np.mean(abs(np.mean(frames**4, 1)) ** 2) * frames.shape[1] / (24 * by_chance)
-    bound = min(0.3, max(0.04, 7 * error))  # 3.5 standard errors
-    return bool(
-        -bound < kurtosis < max(0.2, 14 * error) and fourfold < 1.5 + 8 / math.sqrt(len(frames))
-    )
 
 
 def without_a_signal(samples: np.ndarray) -> Literal["noise", "tone"] | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from flower_amc.captures.spectra import PROBE_SAMPLES, is_gaussian
+from flower_amc.captures.gaussian import is_gaussian
+from flower_amc.captures.spectra import PROBE_SAMPLES
 from flower_amc.data import render
 from flower_amc.data.formats.catalog import UNLABELLED, Catalog
 from flower_amc.data.overlaps import overlaps_among

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from flower_amc.captures.bursts import Span, probe, spans_of
-from flower_amc.captures.spectra import PROBE_SAMPLES, is_gaussian, without_a_signal
+from flower_amc.captures.gaussian import is_gaussian
+from flower_amc.captures.spectra import PROBE_SAMPLES, without_a_signal
 from flower_amc.captures.tuning import Tuned, to_pulses, to_rate, with_and_without_dc
 from flower_amc.data.formats import open_catalog
 from flower_amc.data.formats.catalog import Catalog
@@ -17,7 +18,6 @@ from flower_amc.data.formats.recordings import Stretch
 from flower_amc.data.frames import unit_rms
 from flower_amc.data.names import spelling_free
 from flower_amc.errors import InputError
-from flower_amc.metrics.batches import evaluating, inputs_of
 from flower_amc.metrics.familiarity import logits_and_features
 from flower_amc.settings import DataSettings
 from sim.runs.folder import Run
@@ -64,10 +64,7 @@ class Classifier:
         block = max(1, min(block, _MOST_FRAMES_A_BLOCK, _BLOCK_SAMPLES // self.length))
         for start in range(0, count, block):
             at, frames = slice(start, start + block), frames_at(start, min(count, start + block))
-            with evaluating(self.model):
-                logits, features = logits_and_features(
-                    self.model, inputs_of(frames, self.blueprint)
-                )
+            logits, features = logits_and_features(self.model, frames, self.blueprint)
             if not logits.isfinite().all():
                 raise InputError(f"The model in {self.run.path} diverged, and cannot classify.")
             declined = ~frames.any(1) if np.iscomplexobj(frames) else np.zeros(len(frames), bool)
@@ -80,14 +77,16 @@ class Classifier:
         is_strange = np.sum(guesses != _DECLINED) <= (count - silent) / 2
         return Heard(guesses, confidences, votes, "unlike its classes" if is_strange else None)
 
-    def _unless(self, kind: str | None, hear: Callable[[], Heard], frames: int) -> Heard:
-        """Noise or a tone is declined, if no class is named so."""
+    def _unless(self, kind: str | None, hear: Callable[[], Heard]) -> Heard | None:
+        """Nothing for noise or a tone, unless it is taken for a class that is so."""
         if kind is None:
             return hear()
-        fitting = [bool(re.search(_CLASS_FOR[kind], name, re.I)) for name in self.classes]
-        if any(fitting) and fitting[(heard := hear()).votes.argmax()] and not heard.why_not:
+        fitting = np.array([bool(re.search(_CLASS_FOR[kind], name, re.I)) for name in self.classes])
+        if kind == "noise" and self.familiar:
+            fitting |= self.familiar.like_noise.numpy()
+        if fitting.any() and fitting[(heard := hear()).votes.argmax()] and not heard.why_not:
             return heard
-        return self._nothing(frames, kind)
+        return None
 
     def stored(self, catalog: Catalog) -> Heard:
         """Frames as a data set has them: they are taken as they are."""
@@ -101,7 +100,9 @@ class Classifier:
             np.linspace(0, len(catalog) - 1, 1 + PROBE_SAMPLES // self.length).astype(int)
         )
         is_noise = not catalog.raw_shape and is_gaussian(catalog.frames(some))
-        return self._unless("noise" if is_noise else None, hear, len(catalog))
+        return self._unless("noise" if is_noise else None, hear) or self._nothing(
+            len(catalog), "noise"
+        )
 
     def _tuned(self, stretch: Stretch) -> Tuned:
         data = self.run.settings.data
@@ -122,14 +123,16 @@ class Classifier:
         tuned, kind = Tuned(stretch), None
         if len(tuned) >= _LEAST_SAMPLES:
             kind = without_a_signal(probe(stretch.baseband, stretch.start, stretch.stop))
-            tuned = tuned if kind == "tone" else self._tuned(stretch)
-        if not (count := len(tuned) // self.length):
-            return self._nothing(0, kind or "shorter than a frame"), tuned
-        if kind == "noise" and tuned.ratio < 1:  # a narrow signal stands out once it is filtered
-            kind = without_a_signal(
-                tuned.read(0, min(len(tuned), int(PROBE_SAMPLES * tuned.ratio)))
-            )
-        return self._unless(kind, hear, count), tuned
+            tuned = self._tuned(stretch)
+        count = len(tuned) // self.length
+        if kind and count and tuned.ratio < 1:  # a narrow signal stands out once it is filtered
+            most = min(len(tuned), PROBE_SAMPLES, int(_MOST_SAMPLES_A_READ * tuned.ratio))
+            kind = without_a_signal(tuned.read(0, most)) and kind
+        if count and (heard := self._unless(kind, hear)):
+            return heard, tuned
+        return self._nothing(
+            len(Tuned(stretch)) // self.length, kind or "shorter than a frame"
+        ), Tuned(stretch)
 
     def span(self, span: Span) -> tuple[Heard, Tuned]:
         if span.is_idle:

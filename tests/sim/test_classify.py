@@ -157,8 +157,11 @@ def test_noise_and_tones_are_unknown_to_any_run(classify, field, root, of_format
 
 
 def test_another_modulation_is_declined_but_few_frames_of_its_own(classify, field):
-    steps = np.repeat(np.random.default_rng(0).choice([-3, -1, 1, 3], 3000), 8)
-    assert classify(np.exp(1j * np.cumsum(steps) * np.pi / 8))["reason"] == "unlike its classes"
+    chirps = np.exp(1j * np.pi * (np.arange(20_000) % 64 - 32) ** 2 / 256) + 0.05 * noise(20_000)
+    assert (
+        classify(chirps * np.repeat(np.exp(9j * noise(400).real), 50))["reason"]
+        == "unlike its classes"
+    )
     np.save("a.npy", load_dataset(field.settings).test.iq)
     assert 0 < np.mean(np.array(classify("a.npy")["labels"]) == "unknown") <= 0.02
 
