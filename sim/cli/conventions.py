@@ -86,6 +86,13 @@ def guarded(command: Command) -> Command:
     return run
 
 
+def _strict_json(result: Any) -> str:
+    """A number that is not finite becomes null."""
+    text = json.dumps(result, default=lambda each: getattr(each, "tolist", each.__str__)())
+    is_strict = "NaN" not in text and "Infinity" not in text
+    return text if is_strict else json.dumps(json.loads(text, parse_constant=lambda _: None))
+
+
 def with_result(command: Command) -> Command:
     """Add --json. The command prints for people, and returns its result for programs."""
 
@@ -96,8 +103,7 @@ def with_result(command: Command) -> Command:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
             result = command(**options)
         if as_json:
-            strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
-            print(json.dumps(strict))
+            print(_strict_json(result))
         if isinstance(result, dict) and (failures := result.get("failures")):
             raise RunError("\n".join(f"{name} failed: {why}" for name, why in failures.items()))
 

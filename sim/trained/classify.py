@@ -25,11 +25,12 @@ from sim.trained.model import load_familiar, load_model
 
 UNKNOWN = "unknown"
 
-_BLOCK_SAMPLES = 1 << 17
+_BLOCK_SAMPLES = 1 << 15
 _MOST_FRAMES_A_BLOCK = 128
-_MOST_SAMPLES_A_READ = 1 << 21
+_MOST_SAMPLES_A_READ = 1 << 19
 _LEAST_SAMPLES = 8
 _DECLINED = -1
+_LEVELS = 10_000  # of a confidence
 # A model may have been trained on these very things.
 _CLASS_FOR = {"noise": "noise|awgn|idle|empty|background", "tone": "tone|^cw$|carrier|pilot"}
 
@@ -159,12 +160,14 @@ class Classifier:
         return {"verdict": self.classes[votes.argmax()], "confidence": confidence, "reason": None}
 
     def by_frame(self, parts: Sequence[Heard]) -> dict[str, list]:
-        names = [*self.classes, UNKNOWN]
+        """Lists of shared objects: a long capture has millions of frames."""
+        names, levels = [*self.classes, UNKNOWN], [step / _LEVELS for step in range(_LEVELS + 1)]
+        steps = (
+            step for part in parts for step in (part.confidences * _LEVELS).round().astype(int)
+        )
         return {
-            "labels": [names[guess] for part in parts for guess in part.guesses.tolist()],
-            "confidences": [
-                each for part in parts for each in part.confidences.astype(float).round(4).tolist()
-            ],
+            "labels": [names[guess] for part in parts for guess in part.guesses],
+            "confidences": [levels[step] for step in steps],
         }
 
 
@@ -184,12 +187,12 @@ def classify(run: Run, catalog: Catalog) -> tuple[dict[str, Any], list[Stretch]]
         parts = [classifier.stored(catalog)]
         return classifier.verdict(parts) | {"bursts": [], **classifier.by_frame(parts)}, []
     passed_over = {spelling_free(name) for name in run.result["classes_left_out"]}
-    parts, voters, starts, bursts, stretches = [], [], list[int](), [], []
+    parts, voters, starts, bursts, stretches = [], [], [np.empty(0, int)], [], []
     for span in (span for stretch in catalog.stretches for span in spans_of(stretch)):
         (heard, tuned), stretch = classifier.span(span), span.stretch
         parts.append(heard)
         offsets = np.arange(len(heard.guesses)) * float(classifier.length / tuned.ratio)
-        starts += (stretch.start + offsets.astype(int)).tolist()
+        starts.append(stretch.start + offsets.astype(int))
         if span.is_idle:
             continue
         if stretch.annotated and spelling_free(stretch.label or "") in passed_over:
@@ -207,5 +210,5 @@ def classify(run: Run, catalog: Catalog) -> tuple[dict[str, Any], list[Stretch]]
                 "shifted_by": -tuned.shift or 0.0,
             }
         )
-    by_frame = classifier.by_frame(parts) | {"starts": starts}
+    by_frame = classifier.by_frame(parts) | {"starts": np.concatenate(starts)}
     return classifier.verdict(voters) | {"bursts": bursts, **by_frame}, stretches
