@@ -13,7 +13,7 @@ from flower_amc.data.formats.recordings import Stretch
 from flower_amc.errors import InputError
 
 _LEAST_BLOCK = 64  # samples; bursts begin and end on one
-_MOST_BLOCKS = 1 << 20
+_MOST_BLOCKS = 1 << 18
 _SAMPLES_A_READ = 1 << 18
 _BLOCKS_OF_THE_FLOOR = 8
 _LOUD = 2.5  # times the floor's power

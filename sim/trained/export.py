@@ -44,6 +44,7 @@ def export(run: Run, folder: Path, segments: bool) -> list[Path]:
                     input_names=[takes],
                     output_names=[gives],
                     dynamic_shapes=({0: "batch"},),
+                    dynamo=True,
                     verbose=False,
                 )
         except Exception as error:
