@@ -24,7 +24,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(SANDBOX) $(BIN)/pytest -q -n 2 --dist loadgroup
+	$(SANDBOX) $(BIN)/pytest -q -n 3 --dist loadgroup
 
 .venv-pfl/installed:
 	$(PYTHON) -m venv .venv-pfl

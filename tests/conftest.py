@@ -30,6 +30,11 @@ TINY = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """Those that start processes take longest, so none of them should be left for last."""
+    items.sort(key=lambda item: "shell" not in item.fixturenames or "cli" in item.fixturenames)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def quick_collections():
     """The libraries' objects would be walked through again and again."""

@@ -108,6 +108,8 @@ def test_the_ceiling_study_measures_the_presets_as_shipped(root, monkeypatch):
 def test_reproduce_makes_every_table_and_figure(cli):
     keys = [
         "steps=2",
+        "threads.server=1",
+        "threads.client=1",
         "batch-size=4",
         "model.width=1",
         "data.frames-per-class=5",
