@@ -7,7 +7,8 @@ from flwr.serverapp import ServerApp
 import sim.client_app
 from strategies.split import SplitAMC
 
-client, server = sim.client_app.app, ServerApp()
+client = sim.client_app.app
+server = ServerApp()
 
 
 @server.main()

@@ -257,7 +257,7 @@ def test_a_matlab_string_beside_the_frames_is_passed_over(caplog):
     opaque = element(14, element(6, struct.pack("<II", 17, 0)) + names + inner.getvalue()[128:])
     scipy.io.savemat("5.mat", {"X": IQ, "y": np.array(NAMES, object)})
     Path("5.mat").write_bytes(Path("5.mat").read_bytes() + opaque)
-    assert scipy.io.loadmat("5.mat")["None"]["s2"][0] == b"string"
+    assert scipy.io.matlab.MatlabOpaque in map(type, scipy.io.loadmat("5.mat").values())
     assert_holds("5.mat", NAMES)
     with h5py.File("73.mat", "w", userblock_size=512) as file:
         file["X"], file["y"] = PAIRS.reshape(20, 48, 2).T, np.zeros((1, 6), "u4")

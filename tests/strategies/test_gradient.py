@@ -184,7 +184,7 @@ def test_rounding_and_codecs_pass_it_straight_through(train, weights):
 
 def test_straight_through_ignores_the_fade(train, weights, plugins):
     run = train(
-        "split", BASE | {"uplink.kind": f"{plugins}:Inverting", "link.gradient": "straight"}
+        "split", BASE | {"uplink.kind": f"{plugins}:Inverting", "link.gradient": "straight"}, seed=1
     )
     assert_close(weights(run), plain_loop(run.settings, {1: lambda x: x - 2 * x.detach()}))
 

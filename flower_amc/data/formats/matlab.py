@@ -55,12 +55,14 @@ def _from_v5(path: Path) -> dict[str, Any]:
     require_memory(2 * path.stat().st_size, "loading it", remedy)
     with path.open("rb") as file:
         variables = dict(varmats_from_mat(file))
-    # scipy calls an object of a MATLAB class "None", and their contents "".
-    objects = {"None": None} if variables.pop("None", None) else {}
-    variables.pop("", None)
-    size = sum(
-        16 * math.prod(shape) for each in variables.values() for _, shape, _ in whosmat(each)
-    )
+    variables.pop("", None)  # the contents of objects
+    objects, size = dict[str, Any](), 0
+    for name, each in list(variables.items()):
+        try:
+            size += sum(16 * math.prod(shape) for _, shape, _ in whosmat(each))
+        except TypeError:  # an object of a MATLAB class has no shape
+            objects[name] = None
+            del variables[name]
     require_memory(size, "loading it", remedy)
     arrays = {name: loadmat(each)[name] for name, each in variables.items()}
     for name, array in arrays.items():
