@@ -1,6 +1,7 @@
 """Class names that match whatever their spelling: 16QAM, QAM16, 16-qam."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -27,6 +28,7 @@ def _plain(name: str) -> str:
 @lru_cache(maxsize=4096)
 def spelling_free(name: str) -> str:
     """The same for all spellings of a modulation. Any other name stays what it is."""
+    name = unicodedata.normalize("NFKC", name)
     return plain if _MODULATION.fullmatch(plain := _plain(name)) else name.strip()
 
 

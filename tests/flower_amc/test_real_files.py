@@ -126,6 +126,7 @@ def test_an_archive_keeps_its_class_folders_and_leaves_no_copy(
         ("", "  {0:.6e}   {1:.6e}\n"),
         ('"time";"Q";"I"\n', "0;{1};{0}\n"),
         (",signal\n", "7,({0}{1:+}j)\n"),
+        ("note,I,Q\n", "fine,{0},{1}\n"),
         ("I;Q\n", "{2};{3}\n"),
         ("", '"{0}","{1}"\n'),
         ("signal\n", "{0}{1:+}i\n"),
@@ -147,6 +148,7 @@ def test_samples_in_text_read_however_they_were_saved(title, row):
     [
         ("1,2,3\n" * 99, "3 columns"),
         ("1,2\n" * 99 + "1,x\n", "no table of numbers"),
+        ("I,Q\nn/a,0.5\n" + "1,2\n" * 99, "neither all numbers"),
         ("notes\n", "rows of numbers"),
     ],
 )
@@ -198,6 +200,7 @@ def test_a_table_of_labels_goes_by_its_titles_and_its_index(title, row, column):
         (["label", *NAMES[1:]], "19 labels"),
         (["a,b", *(f"0,{name}" for name in NAMES)], r"tags\.csv:TITLE"),
         ([",label", *(f"{19 - at},{name}" for at, name in enumerate(NAMES))], "Title it idx"),
+        (["label,snr", *(f"{name},n/a" for name in NAMES)], "SNR 'n/a'"),
         (["idx,label", *(f"0,{name}" for name in NAMES)], "each frame once"),
     ],
 )

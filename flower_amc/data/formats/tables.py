@@ -11,6 +11,7 @@ import numpy as np
 from flower_amc.data.formats.catalog import NoSamples
 from flower_amc.errors import InputError
 
+_NUMBER = re.compile(r"[-+−]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _LABEL_TITLES = ("label", "labels", "y", "class", "mode", "modulation", "mod")
 _SNR_TITLES = ("snr", "snr_db", "snr (db)", "z")
 INDEX_TITLES = ("idx", "index", "")  # pandas gives its own none
@@ -54,8 +55,9 @@ def _rows(file: Path) -> list[list[str]]:
 
 
 def _typed(cells: list[str]) -> np.ndarray:
-    numbers = all(re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?", cell) for cell in set(cells))
-    return np.array([float(cell.replace(",", ".")) for cell in cells] if numbers else cells)
+    if not all(map(_NUMBER.fullmatch, set(cells))):
+        return np.array(cells)
+    return np.array([float(cell.replace(",", ".").replace("−", "-")) for cell in cells])
 
 
 def labels_in(file: Path, column: str | None, counts: set[int]) -> dict[str, np.ndarray]:
@@ -65,7 +67,7 @@ def labels_in(file: Path, column: str | None, counts: set[int]) -> dict[str, np.
     rows = _rows(file)
     if len(rows) == 1 and len(rows[0]) in counts:
         rows = [[cell] for cell in rows[0]]
-    if len({len(row) for row in rows}) != 1:
+    if len(rows) < 2 or len({len(row) for row in rows}) != 1:
         raise InputError(f"{file.name} is empty, or its rows differ in their number of cells.")
     titles, wanted = (
         [cell.lower() for cell in rows[0]],
@@ -98,5 +100,8 @@ def labels_in(file: Path, column: str | None, counts: set[int]) -> dict[str, np.
             f"the untitled column of {file.name} is out of order. Title it idx if it gives each "
             "row's frame, and remove it if the rows are in the frames' order."
         )
-    found = {"y": titled(wanted), "snr": titled(_SNR_TITLES)}
+    if (snrs := titled(_SNR_TITLES)) is not None and snrs.dtype.kind != "f":
+        bad = next(cell for cell in snrs.tolist() if not _NUMBER.fullmatch(cell))
+        raise InputError(f"{file.name} has the SNR {bad!r}, which is no number.")
+    found = {"y": titled(wanted), "snr": snrs}
     return {name: values[order] for name, values in found.items() if values is not None}

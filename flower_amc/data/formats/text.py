@@ -1,7 +1,9 @@
 """Samples as text: a recording in a column or two, or a frame in each row, as in HisarMod."""
 
 import itertools
+import operator
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +24,25 @@ _TIME_TITLES = ("t", "time", "timestamp", "sample", "n")
 _I_AND_Q = (("i", "q"), ("re", "im"), ("real", "imag"))
 
 
-def _table(file: Path) -> tuple[np.ndarray, list[str]]:
-    """Its numbers, and the titles of their columns if it has any."""
+def _i_and_q_alone(title: str, lines: Iterator[str]) -> Iterator[str] | None:
+    """Those two columns, if the title names them."""
+    separator = separator_in(title)
+    titles = [cell.lower() for cell in cells_of(title, separator)]
+    pair = next((pair for pair in _I_AND_Q if set(pair) <= set(titles)), None)
+    if pair is None or titles == list(pair):
+        return None
+    pick = operator.itemgetter(*map(titles.index, pair))
+    return (";".join(pick(cells_of(line, separator))) for line in lines)
+
+
+def _table(file: Path) -> np.ndarray:
+    """Its numbers, without a column that is titled as an index or a time."""
     lines, title = lines_of(file), ""
     for first in itertools.islice(lines, _MOST_TITLE_LINES):
         if _NUMBERS.fullmatch(first):
+            break
+        if two := _i_and_q_alone(first, lines):
+            lines, first, title = two, next(two, ""), ""
             break
         title = first
     else:
@@ -45,19 +61,16 @@ def _table(file: Path) -> tuple[np.ndarray, list[str]]:
         raise NoSamples(f"it is no table of numbers: {str(error).partition(';')[0]}") from error
     titles = [cell.lower() for cell in cells_of(title, separator)]
     if len(titles) != values.shape[1]:
-        return values, []
+        return values
+    if any(_NUMBERS.fullmatch(cell) and not cell.isdigit() for cell in titles):
+        raise NoSamples(f"the row {title.strip()[:60]!r} is neither all numbers nor titles.")
     kept = [at for at, name in enumerate(titles) if name not in (*INDEX_TITLES, *_TIME_TITLES)]
-    return values[:, kept] if len(kept) < len(titles) else values, [titles[at] for at in kept]
+    return values[:, kept] if len(kept) < len(titles) else values
 
 
 def _samples(file: Path) -> np.ndarray:
-    values, titles = _table(file)
-    if np.iscomplexobj(values):
+    if np.iscomplexobj(values := _table(file)):
         return values
-    for pair in _I_AND_Q:
-        if set(pair) <= set(titles):
-            values = values[:, [titles.index(name) for name in pair]]
-            break
     if values.shape[1] != 2:
         raise NoSamples(
             f"it has {values.shape[1]} columns of real numbers. Expected two for I and Q, or "
@@ -72,4 +85,4 @@ def stretches(file: Path, data: DataSettings) -> list[Stretch]:
 
 
 def read(path: Path, data: DataSettings) -> Catalog:
-    return catalog_of(path, {"X": _table(path)[0] if data.view == "raw" else _samples(path)}, data)
+    return catalog_of(path, {"X": _table(path) if data.view == "raw" else _samples(path)}, data)
