@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -20,6 +22,8 @@ from sim.process import take_over_process
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 PATH = click.Path(path_type=Path)
+
+_NOT_FINITE = re.compile(r"(NaN|-?Infinity)$")  # a piece that is text ends in a quote
 
 Command = Callable[..., Any]
 
@@ -86,11 +90,13 @@ def guarded(command: Command) -> Command:
     return run
 
 
-def _strict_json(result: Any) -> str:
-    """A number that is not finite becomes null."""
-    text = json.dumps(result, default=lambda each: getattr(each, "tolist", each.__str__)())
-    is_strict = "NaN" not in text and "Infinity" not in text
-    return text if is_strict else json.dumps(json.loads(text, parse_constant=lambda _: None))
+def _print_json(result: Any) -> None:
+    """In pieces, as it may list millions of frames. A number that is not finite becomes null."""
+    encoder = json.JSONEncoder(default=lambda each: getattr(each, "tolist", each.__str__)())
+    pieces = (_NOT_FINITE.sub("null", piece) for piece in encoder.iterencode(result))
+    while text := "".join(itertools.islice(pieces, 10_000)):
+        sys.stdout.write(text)
+    print()
 
 
 def with_result(command: Command) -> Command:
@@ -103,7 +109,7 @@ def with_result(command: Command) -> Command:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
             result = command(**options)
         if as_json:
-            print(_strict_json(result))
+            _print_json(result)
         if isinstance(result, dict) and (failures := result.get("failures")):
             raise RunError("\n".join(f"{name} failed: {why}" for name, why in failures.items()))
 
