@@ -12,6 +12,7 @@ import sim
 from sim.process import take_over_process
 
 take_over_process()
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; a run sets its own
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

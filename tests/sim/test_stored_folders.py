@@ -9,6 +9,7 @@ import pytest
 
 import sim
 from flower_amc.errors import InputError
+from flower_amc.settings import load_settings
 
 
 @pytest.fixture
@@ -69,3 +70,17 @@ def test_edited_settings_of_format_1_are_still_refused(stored):
     path.write_text(path.read_text().replace('"paper"', '"paper-watts"'))
     with pytest.raises(InputError, match="the settings changed"):
         sim.resume(path.parent, engine="inline")
+
+
+def test_stored_settings_keep_the_frames_that_they_meant(root, tmp_path):
+    stored = (root / "tests/format-1/finished/settings.toml").read_text()
+
+    def data_of(old, new, **changes):
+        assert old in stored
+        (tmp_path / "settings.toml").write_text(stored.replace(old, new))
+        return load_settings(tmp_path / "settings.toml", data=changes).data
+
+    assert data_of("samples-per-symbol = 1", "samples-per-symbol = 4").start == "on-symbol"
+    to_a_file = 'source = "synthetic"', 'source = "a.npz"'
+    assert not data_of(*to_a_file).keep_apart
+    assert data_of(*to_a_file, source="b.npz").keep_apart
