@@ -28,7 +28,7 @@ class SparseClient(SplitClient):
     def backward(self, step, gradient):
         mask = self.recall("mask")
         self.keep("mask", None)
-        return super().backward(step, torch.zeros(mask.shape).masked_scatter(mask, gradient))
+        return super().backward(step, gradient.new_zeros(mask.shape).masked_scatter(mask, gradient))
 
 
 class SparseSplit(SplitAMC):
@@ -40,6 +40,6 @@ class SparseSplit(SplitAMC):
 
     def step_on(self, sent, progress):
         mask, values = sent["mask"], sent["smashed"]
-        smashed = torch.zeros(mask.shape).masked_scatter(mask, values)
+        smashed = values.new_zeros(mask.shape).masked_scatter(mask, values)
         loss, gradient = self.upper.fit(smashed, sent["labels"], progress)
         return loss, gradient[mask].view(values.shape)

@@ -1,5 +1,7 @@
 """What this machine offers: cores, memory and a device to compute on."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import joblib
@@ -32,9 +34,14 @@ def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
         )
 
 
+@functools.cache
 def pick_device(setting: str) -> torch.device:
+    there: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+    }
     if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if setting == "cuda" and not torch.cuda.is_available():
-        raise InputError("device is 'cuda', but PyTorch sees no GPU here. Use device=auto.")
+        return torch.device(next((name for name, is_here in there.items() if is_here()), "cpu"))
+    if setting in there and not there[setting]():
+        raise InputError(f"device is '{setting}', but PyTorch sees none here. Use device=auto.")
     return torch.device(setting)

@@ -3,8 +3,10 @@
 import hashlib
 import math
 import random
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -59,26 +61,69 @@ def standard_normal(rng: np.random.Generator, count: int) -> np.ndarray:
     return values[:count]
 
 
-def _torch_generators() -> list[torch.Generator]:
+def standard_normal_on(device: torch.device, rng: np.random.Generator, count: int) -> torch.Tensor:
+    """As keyed as `rng`, but other values than the host's."""
+    own = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+    return torch.randn(count, generator=own, device=device, dtype=torch.float32)
+
+
+class _Thread(threading.local):
+    leaves_globals_alone = False
+
+
+_thread, _drawing = _Thread(), threading.RLock()
+_ON_APPLES_GPU = SimpleNamespace(
+    manual_seed=torch.mps.manual_seed,
+    get_state=torch.mps.get_rng_state,
+    set_state=torch.mps.set_rng_state,
+)
+
+
+def leave_globals_alone() -> None:
+    """For a thread that works beside others, on code that draws from them only in `drawn_alone`."""
+    _thread.leaves_globals_alone = True
+
+
+def _torch_generators() -> list[Any]:
     on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-    return [torch.default_generator, *on_gpus]
+    return [
+        torch.default_generator,
+        *on_gpus,
+        *[_ON_APPLES_GPU] * torch.backends.mps.is_available(),
+    ]
 
 
-def seed_torch(*key: object) -> None:
-    """Seed the generators that layers such as dropout draw from."""
+def _seed_torch(key: tuple[object, ...]) -> None:
     for torch_generator in _torch_generators():
         torch_generator.manual_seed(_digest(key) % 2**63)
 
 
-@contextmanager
-def seeded_globals(*key: object) -> Iterator[None]:
+def seed_torch(*key: object) -> None:
+    """Seed the generators that layers such as dropout draw from."""
+    if not _thread.leaves_globals_alone:
+        _seed_torch(key)
+
+
+def seeded_globals(*key: object) -> AbstractContextManager[None]:
     """Key the global generators, for code that uses them, and put them back afterwards."""
+    return nullcontext() if _thread.leaves_globals_alone else _seeded(key)
+
+
+@contextmanager
+def drawn_alone(*key: object) -> Iterator[None]:
+    """The same in any thread, one at a time."""
+    with _drawing, _seeded(key):
+        yield
+
+
+@contextmanager
+def _seeded(key: tuple[object, ...]) -> Iterator[None]:
     numpy_random: Any = np.random  # its stubs lack these two documented functions
     python_state, numpy_generator = random.getstate(), numpy_random.get_bit_generator()
     torch_states = [(each, each.get_state()) for each in _torch_generators()]
     random.seed(_digest(key))
     numpy_random.set_bit_generator(np.random.SFC64(_digest(key)))
-    seed_torch(*key)
+    _seed_torch(key)
     try:
         yield
     finally:

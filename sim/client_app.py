@@ -10,12 +10,14 @@ from flwr.clientapp import ClientApp
 from flower_amc import plugins
 from flower_amc.caches import drop_caches, resident
 from flower_amc.channel import channel_mod
-from flower_amc.channel.arrays import entries_of, unchecked
+from flower_amc.channel.arrays import entries_of, move_arrays, unchecked
+from flower_amc.channel.marks import LABELS, SHARES_GPU
 from flower_amc.channel.mod import parse_settings
 from flower_amc.data import Dataset, load_dataset, shared_out
 from flower_amc.data.frames import FrameSize
 from flower_amc.data.loading import dataset_key
 from flower_amc.data.names import relabelled
+from flower_amc.machine import pick_device
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings, load_settings
@@ -106,6 +108,7 @@ def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site]:
 def _around_the_link(message: Message, context: Context, call_next: Any) -> Message:
     """The link computes on the client's threads too, and may leave something in its Context."""
     settings = parse_settings(str(message.content[CALL]["settings"]))
+    move_arrays(message.content, pick_device(settings.device))
     with computing(settings.threads.client or 1):
         reply = call_next(message, context)
     reply.content[CALL]["stateful"] = bool(context.state)
@@ -125,7 +128,8 @@ def serve(message: Message, context: Context) -> Message:
     client = client_class(site, rows, call, context.state)
     moment = client.settings.seed, "client", client.round, client.index, name, payload.get("step")
     with seeded_globals(*moment):
-        content = answer(client, name, payload)
+        content = answer(client, name, payload, call.get(SHARES_GPU, False))
+    move_arrays(content, site.blueprint.device, but=LABELS)  # their range is read on the host
     about = {"client": client.index, "frames": client.frames, "relative_size": client.relative_size}
     content[CALL] = unchecked(ConfigRecord, about)
     return Message(content, reply_to=message)

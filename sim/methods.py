@@ -46,6 +46,10 @@ def find_method(name: str) -> type[Method]:
     return found if issubclass(found, Method) else adapt(found)
 
 
+def is_all_built_in(settings: Settings) -> bool:
+    return settings.method in BUILT_IN and not any(map(plugins.is_reference, settings.plugin_names))
+
+
 def _for_its_method(settings: Settings) -> Settings:
     """Without the keys that only the method which it replaced has."""
     foreign: set[str] = set()
@@ -67,6 +71,8 @@ def complete(
             update={"model": settings.model.model_copy(update={"name": model})}
         )
     settings = with_own_options(_for_its_method(settings), options_elsewhere)
+    if settings.speedup == "graphs" and not is_all_built_in(settings):
+        raise InputError("speedup=graphs replays no Python, so it is not for runs with plug-ins.")
     cores = cores or core_count()
     options = method.read_options(settings)
     for hop in settings.hops.values():

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from flower_amc.gpu import moved
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator
 from flower_amc.strategy import Client, Method, Round, Weights, handler, in_blocks
@@ -28,8 +29,8 @@ class CentAMC(Method):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.model = self.learner()
-        self.inputs = torch.empty(0, *blueprint.input_shape)
-        self.labels = torch.empty(0, dtype=torch.int64)
+        self.inputs = torch.empty(0, *blueprint.input_shape, device=blueprint.device)
+        self.labels = torch.empty(0, dtype=torch.int64, device=blueprint.device)
         self.waiting = list(range(self.settings.clients))
 
     def play_round(self, round: Round) -> list[float]:
@@ -42,6 +43,7 @@ class CentAMC(Method):
         for step in range(round.steps if frames else 0):
             rng = generator(self.settings.seed, "server batch", round.number, step)
             rows = torch.from_numpy(rng.choice(frames, size, replace=frames < size))
+            rows = moved(rows, self.blueprint.device)
             inputs = self.blueprint.augmented(self.inputs[rows], rng)
             fit = self.model.fit(inputs, self.labels[rows], round.progress(step))
             losses.append(fit.loss)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from flower_amc.errors import InputError
+from flower_amc.gpu import in_double, moved
 from flower_amc.models import Blueprint
 from flower_amc.settings import Settings
 from flower_amc.strategy import Client, Method, Round, Section, Weights, handler, in_air, setting
@@ -27,14 +28,13 @@ class SummingClient(Client):
         sums: dict[str, Any] = dict.fromkeys(["counts", "features", "products"], 0)
         for rows in np.split(np.arange(self.frames), range(size, self.frames, size)):
             inputs, labels = self.examples(rows)
-            features, hot = (
-                learner.forward(inputs).cpu().double(),
-                torch.eye(classes)[labels].double(),
-            )
+            features = in_double(learner.forward(inputs))
+            hot = moved(torch.eye(classes)[labels].double(), features.device)
             sums["counts"] += hot.sum(0)
             sums["features"] += hot.T @ features
             sums["products"] += features.T @ features
-        sums["products"] = sums["products"][tuple(torch.triu_indices(*sums["products"].shape))]
+        upper = torch.triu_indices(*sums["products"].shape, device=features.device)
+        sums["products"] = sums["products"][tuple(upper)]
         sums = {name: total.float() for name, total in sums.items()}
         return {"sums": in_air(sums) if self.options.in_air else sums}
 
@@ -72,10 +72,10 @@ class OneRound(Method):
         for reply in round.ask_each(requests, "sums"):
             self.heard |= {reply["client"]} if reply.get("heard", True) else set()
             for name, values in reply.get("sums", {}).items():
-                self.sums[name] = self.sums.get(name, 0) + values.double()
+                self.sums[name] = self.sums.get(name, 0) + in_double(values)
         if len(self.heard) == before:
             return []
-        self.solve(**self.sums)
+        self.solve(**{name: total.cpu() for name, total in self.sums.items()})
         return [None]  # one step, which has no loss
 
     @torch.no_grad()

@@ -37,8 +37,8 @@ class ScaffoldClient(Client):
             # The mean gradient is option II's variate under plain SGD, and suits any optimiser.
             for name, parameter in learner.parameters.items():
                 if parameter.grad is not None:
-                    fresh[name] += parameter.grad.cpu() / self.steps
-                    parameter.grad += (control[name] - own[name]).to(learner.device)
+                    fresh[name] += parameter.grad / self.steps
+                    parameter.grad += control[name] - own[name]
 
         losses = self.train_locally(learner, correct)
         self.keep("control", fresh)
@@ -56,7 +56,7 @@ class Scaffold(FedeAMC):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         trained = self.learner().parameters
-        self.control: Weights = {name: torch.zeros(p.shape) for name, p in trained.items()}
+        self.control: Weights = {name: p.new_zeros(p.shape) for name, p in trained.items()}
 
     def play_round(self, round: Round) -> list[float]:
         updates, controls, losses = Average(), Average(), list[float]()

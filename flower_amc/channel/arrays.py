@@ -11,6 +11,7 @@ import torch
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from flower_amc.data.frames import as_tensor
+from flower_amc.gpu import moved
 
 Record = TypeVar("Record")
 
@@ -53,6 +54,10 @@ def _is_numeric(values: np.ndarray | None) -> bool:
     return values is not None and values.dtype.kind in "biufc"
 
 
+def _holds_numbers(array: Array) -> bool:
+    return _is_numeric(_values(array))
+
+
 def _view(array: Array) -> np.ndarray:
     if (values := _values(array)) is None:
         return np.frombuffer(array.data, np.uint8)
@@ -62,7 +67,7 @@ def _view(array: Array) -> np.ndarray:
 
 
 class Frozen(dict[str, torch.Tensor]):
-    """Named tensors on the host that nothing writes to any more, so records can share them."""
+    """Named tensors that nothing writes to any more, so records can share them."""
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -77,7 +82,7 @@ class _Deferred(UserDict[str, Array]):
     @property
     def data(self) -> dict[str, Array]:  # type: ignore[override]
         if isinstance(held := self.held, Frozen):
-            self.held = {name: _encode(tensor.numpy()) for name, tensor in held.items()}
+            self.held = {name: _encode(tensor.numpy(force=True)) for name, tensor in held.items()}
         return self.held
 
     def copy(self) -> Any:
@@ -120,7 +125,7 @@ def record_like(sent: ArrayRecord, arrived: Mapping[str, torch.Tensor]) -> Array
     """A record of what arrived of `tensors_of(sent)`, with its text as text again."""
     record = record_holding(arrived)
     for name, array in () if held_by(sent) else sent.items():
-        if not _is_numeric(_values(array)):
+        if not _holds_numbers(array):
             record[name] = array
     return record
 
@@ -137,3 +142,13 @@ def array_records(content: RecordDict) -> dict[str, ArrayRecord]:
     return {
         k: record for k, record in entries_of(content).items() if isinstance(record, ArrayRecord)
     }
+
+
+def move_arrays(content: RecordDict, device: torch.device, but: str | None = None) -> None:
+    """Put a GPU's tensors in place of the host's. Text stays as it is."""
+    for name, record in array_records(content).items() if device.type != "cpu" else ():
+        if name == but or not (held_by(record) or all(map(_holds_numbers, record.values()))):
+            continue
+        tensors = tensors_of(record)
+        if any(tensor.is_cpu for tensor in tensors.values()):
+            content[name] = record_holding({k: moved(t, device) for k, t in tensors.items()})

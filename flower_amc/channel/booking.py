@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from flwr.app import Message
@@ -33,11 +34,11 @@ class Arrival(NamedTuple):
     owed: Costs | None  # of a reply that nobody waits for: to settle when it is taken
 
 
-def _veiled(usage: Usage, hop: Hop) -> Usage:
+def _veiled(event: Event, hop: Hop) -> Event:
     """Values that go as they are show their size in both."""
-    if hop.power == "equal" or hop.kind in DIGITAL_KINDS:
-        return usage
-    return usage._replace(joules=math.nan, signal=0.0, levels=None)
+    if hop.power == "equal" or hop.kind in DIGITAL_KINDS or not event.usage.signal:
+        return event
+    return event._replace(usage=event.usage._replace(joules=math.nan, signal=0.0, levels=None))
 
 
 class Books:
@@ -48,8 +49,8 @@ class Books:
     def settle(self, costs: Costs) -> None:
         client, work, events = costs
         self.clock.charge(client, *work)
-        for hop, _, time, name, usage, _ in events:  # a checkpoint gives plain tuples
-            self.ledger.book(Event(hop, client, time, name, Usage(*usage)))
+        for event in starmap(Event, events):  # a checkpoint gives plain tuples
+            self.ledger.book(event._replace(usage=Usage(*event.usage)))
 
     def entered(self, replies: Iterable[tuple[Message, Sent]]) -> Iterator[Arrival]:
         """In the order given. Where their times decide anything, those first ready send first.
@@ -72,8 +73,8 @@ class Books:
         later: list[Event] = []
         defers = sent.departure is not None and sent.departure.waiting is Waiting.NOT
         for event in events:
-            if self.is_secret and event.hop == "uplink" and event.usage.signal:
-                event = event._replace(usage=_veiled(event.usage, self.clock.settings.uplink))
+            if self.is_secret and event.hop == "uplink":
+                event = _veiled(event.completed(), self.clock.settings.uplink)
             leg = Leg(event.hop, event.usage.seconds, event.idle_s)
             if shared := event.hop == "downlink" and sent.broadcasts.get(event.name):
                 event = shared.share_of(event)

@@ -19,9 +19,11 @@ class Broadcast:
 
     def share_of(self, event: Event) -> Event:
         """What one more receiver adds to the ledger."""
-        usage = event.usage.beyond(self.booked)
+        usage, measures = event.usage.beyond(self.booked), event.measures
+        if self.booked.values:
+            measures = [each.without_energy() for each in measures]
         self.booked = self.booked.plus(usage._replace(levels=None))
-        return event._replace(usage=usage)
+        return event._replace(usage=usage, measures=measures)
 
 
 class Broadcasts:

@@ -90,7 +90,7 @@ def _through(gradient: torch.Tensor, state: RecordDict, notes: list[_Note]) -> t
     key, transmission, gain, _, shapes, sent = notes[0]
     del state[key]
     fits = list(gradient.shape) in shapes
-    return back_through(gradient.cpu(), transmission, gain, sent if fits else None)
+    return back_through(gradient, transmission, gain, sent if fits else None)
 
 
 def before_sending(gradient: torch.Tensor, state: RecordDict, of: Transmission) -> torch.Tensor:

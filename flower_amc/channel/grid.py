@@ -5,19 +5,21 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from flower_amc.channel.arrays import (
     array_records,
     entries_of,
+    move_arrays,
     record_holding,
     tensors_of,
     unchecked,
 )
 from flower_amc.channel.booking import Arrival, Books, Sent
 from flower_amc.channel.broadcasts import Broadcasts
-from flower_amc.channel.marks import MARKS, OWN, Mark, marked, marks_of
+from flower_amc.channel.marks import MARKS, OWN, SHARES_GPU, Mark, marked, marks_of
 from flower_amc.channel.mod import STAMP
 from flower_amc.channel.passage import with_marks
 from flower_amc.clock import Clock, Departure, Waiting
@@ -28,13 +30,14 @@ from flower_amc.link.coding import Tensors
 from flower_amc.settings import Settings
 
 HEARD = f"{OWN}heard"
+_HOST = torch.device("cpu")
 
 
 class ChannelGrid(Grid):
     """Wraps a Grid: stamps each message, keeps the ledger and the clock, and raises on an error.
 
     `clients` maps node ids to client indices; without it, a client uses its `partition-id`.
-    `classes` is the range of a record named "labels".
+    `classes` is the range of a record named "labels". Replies arrive on `device`.
     """
 
     timeout: float | None = None  # real seconds, of a call that gives none
@@ -45,12 +48,15 @@ class ChannelGrid(Grid):
         settings: Settings,
         clients: Mapping[int, int] | None = None,
         classes: int = 0,
+        device: torch.device = _HOST,
     ) -> None:
         if isinstance(grid, ChannelGrid):
             raise RunError("This app puts itself on a link: leave --link out.")
         self.inner, self.settings, self.clients = grid, settings, clients or {}
         self.classes, self.books = classes, Books(Clock(settings))
         self.ledger, self.clock = self.books.ledger, self.books.clock
+        self.device = device
+        self.shares_gpu = device != _HOST and getattr(grid, "shares_memory", False)
         self.settings_json = settings.model_dump_json()
         self._pushed: dict[str, Sent] = {}
         self._residuals: dict[str, Tensors] = {}  # of broadcasts under error feedback, by name
@@ -140,6 +146,8 @@ class ChannelGrid(Grid):
         stamp: Any = {"settings": self.settings_json, "time": sent.time, "classes": self.classes}
         if node in self.clients:
             stamp["client"] = self.clients[node]
+        if self.shares_gpu:
+            stamp[SHARES_GPU] = True
         # A new RecordDict, as strategies put the same one in many messages.
         content: Any = dict(entries_of(message.content))
         for name in to_all:
@@ -170,6 +178,7 @@ class ChannelGrid(Grid):
 
     def _checked(self, reply: Message) -> Message:
         if not reply.has_error():
+            move_arrays(reply.content, self.device)
             return reply
         node = reply.metadata.src_node_id
         who = f"Client {self.clients[node]}" if node in self.clients else f"Node {node}"

@@ -13,6 +13,7 @@ MARKS = f"{OWN}marks"
 LABELS = "labels"  # a record of this name costs the bits that the classes need, and no values
 LOSSES = "losses"  # a list of this name is a measurement, free up to one number a local step
 LONE_TENSOR = "tensor"  # the name of the one array in a record that stands for a batch
+SHARES_GPU = "shares-gpu"  # with the server's process, so a reply need not wait for its numbers
 
 
 class Mark(StrEnum):

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from flower_amc.channel.arrays import entries_of, unchecked
-from flower_amc.channel.marks import OWN
+from flower_amc.channel.marks import OWN, SHARES_GPU
 from flower_amc.channel.passage import Passage
 from flower_amc.clock.operations import Work
 from flower_amc.errors import RunError
@@ -35,8 +36,11 @@ def channel_mod(
         reply = call_next(message, context)
     if reply.has_content():
         reply.content = passage.carried(reply.content, "uplink")
-        text = json.dumps([client, (work.flops, work.frames), passage.events], default=float)
-        reply.content[EVENTS] = unchecked(ConfigRecord, {"json": text})
+        known = [client, (work.flops, work.frames), [event[:-1] for event in passage.events]]
+        told: dict[str, Any] = {"json": json.dumps(known, default=float)}
+        if stamp.get(SHARES_GPU):
+            told["measures"] = [event.measures for event in passage.events]
+        reply.content[EVENTS] = unchecked(ConfigRecord, told)
     return reply
 
 
@@ -44,9 +48,10 @@ def take_events(content: RecordDict) -> tuple[int, Sequence[float], list[Event]]
     """Remove them from a reply. Returns its client and its operations and frames too."""
     if EVENTS not in content:
         raise RunError("A reply went round the link: add channel_mod to the ClientApp's mods.")
-    client, work, listed = json.loads(str(content.pop(EVENTS)["json"]))
-    events = []
+    told, events = entries_of(content.pop(EVENTS)), []
+    client, work, listed = json.loads(told["json"])
+    measures = iter(told.get("measures", ()))
     for hop, _, time, name, (*sums, levels), idle_s in listed:
         usage = Usage._make([*sums, {int(level): size for level, size in (levels or {}).items()}])
-        events.append(Event(hop, client, time, name, usage, idle_s))
+        events.append(Event(hop, client, time, name, usage, idle_s, next(measures, ())))
     return client, work, events

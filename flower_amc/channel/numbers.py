@@ -8,6 +8,7 @@ from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.channel.arrays import entries_of
 from flower_amc.channel.marks import LOSSES, OWN, Mark, marks_of
+from flower_amc.gpu import now
 
 FREE_NUMBERS = 32  # a message
 _BYTES_A_NUMBER = 4
@@ -40,6 +41,6 @@ def _as_tensor(items: Any) -> torch.Tensor:
     """Integers, which arrive intact: a float goes as its eight bytes."""
     if isinstance(items, bytes):
         return torch.frombuffer(bytearray(items), dtype=torch.uint8)
-    if isinstance(items[0], float) or max(map(abs, items)) >= 2**63:
+    if isinstance((items := now(items))[0], float) or max(map(abs, items)) >= 2**63:
         return torch.tensor(items, dtype=torch.float64).view(torch.uint8)
     return torch.tensor(items)

@@ -14,7 +14,7 @@ from flower_amc.channel.arrays import (
     tensors_of,
     unchecked,
 )
-from flower_amc.channel.marks import LABELS, LONE_TENSOR, OWN, Mark, marks_of
+from flower_amc.channel.marks import LABELS, LONE_TENSOR, OWN, SHARES_GPU, Mark, marks_of
 from flower_amc.channel.numbers import numbers_to_book
 from flower_amc.link import Event, Transmission, send
 from flower_amc.link.coding import fed_back, without_noise
@@ -88,6 +88,7 @@ class Passage:
         if Mark.AIR_SUM in kinds and hop == "uplink":  # the grid sends the sum
             return record_like(record, without_noise(tensors, transmission))
         link = transmission.open_link()
+        link.measures = [] if self.stamp.get(SHARES_GPU) else None
         received, event = send(tensors, transmission, link)
         self.events.append(event)
         self._at_s[hop] = link.channel_state.at_s

@@ -1,5 +1,6 @@
 """Floating-point operations as torch's FlopCounterMode counts them: products and convolutions."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,32 +11,43 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from flower_amc.randomness import seeded_globals
+from flower_amc.randomness import drawn_alone
 
 _FRAMES_COUNTED = 2
 
 
-class Work:
-    """While it is entered, it gets the operations of this process, and any outer one does not."""
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.entered: list[Work] = []
 
-    present: "Work | None" = None
+
+_thread = _Thread()
+
+
+class Work:
+    """While it is entered, it gets the operations of this thread, and any outer one does not."""
+
     flops = 0.0
     frames = 0  # that went through a model's first stage, to be trained on
 
     def __enter__(self) -> Self:
-        self._outer, Work.present = Work.present, self
+        _thread.entered.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        Work.present = self._outer
+        _thread.entered.pop()
 
 
 def spend(flops: float) -> None:
     """Charge the client or server whose code is running for operations outside its learners."""
     if not 0 <= flops < float("inf"):
         raise ValueError(f"spend takes a number of operations, not {flops}")
-    if Work.present is not None:
-        Work.present.flops += float(flops)
+    _charge(_thread.entered, float(flops))
+
+
+def _charge(entered: list[Work], flops: float) -> None:
+    if entered:
+        entered[-1].flops += flops
 
 
 def _recurrent(
@@ -78,14 +90,13 @@ class OperationCounter(TorchDispatchMode):
 
 @contextmanager
 def _plainly(module: nn.Module) -> Iterator[None]:
-    """In eval mode and without fused kernels, a module runs the textbook's operations."""
-    backends: Any = torch.backends.mkldnn, torch.backends.cudnn
-    before = [(each, "enabled", each.enabled) for each in backends]
+    """In eval mode and without cuDNN, a module runs the textbook's operations."""
+    before: list[Any] = [(torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)]
     before += [(layer, "training", layer.training) for layer in module.modules()]
     try:
         for owner, name, _ in before:
             setattr(owner, name, False)
-        with torch.inference_mode(False), torch.enable_grad(), seeded_globals("operations"):
+        with torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
         for owner, name, value in before:
@@ -101,7 +112,7 @@ class Operations(NamedTuple):
 
 def count(module: nn.Module, inputs: Tensor) -> Operations:
     """Of training on such inputs. The module, its gradients and all generators stay as they are."""
-    with _plainly(module), OperationCounter() as counter:
+    with drawn_alone("operations"), _plainly(module), OperationCounter() as counter:
         leaf = inputs[:_FRAMES_COUNTED].detach().clone().requires_grad_(inputs.requires_grad)
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
         outputs = torch.func.functional_call(module, buffers, leaf.clone())
@@ -120,19 +131,19 @@ class Meter:
         self._parameters, self._counts = list(module.parameters()), dict[tuple, Operations]()
 
     def __call__(self, module: nn.Module, arguments: tuple[Tensor], outputs: Tensor) -> None:
-        if (work := Work.present) is None or not len(inputs := arguments[0]):
+        if not (entered := _thread.entered) or not len(inputs := arguments[0]):
             return
         if torch._C._are_functorch_transforms_active():  # vmap hides the batch
             return
         key = inputs.shape[1:], inputs.requires_grad, *[p.requires_grad for p in self._parameters]
         if key not in self._counts:
-            Work.present = None  # or the count would count itself
+            _thread.entered = []  # or the count would count itself
             try:
                 self._counts[key] = count(module, inputs)
             finally:
-                Work.present = work
+                _thread.entered = entered
         forward, backward = (flops * len(inputs) for flops in self._counts[key])
-        work.flops += forward
-        work.frames += len(inputs) * (self._is_first and torch.is_grad_enabled())
-        if outputs.requires_grad:
-            outputs.register_hook(lambda _: spend(backward))
+        entered[-1].flops += forward
+        entered[-1].frames += len(inputs) * (self._is_first and torch.is_grad_enabled())
+        if outputs.requires_grad:  # for a GPU, torch calls it on a thread of its own
+            outputs.register_hook(lambda _: _charge(entered, backward))

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from flower_amc.gpu import moved
 from flower_amc.signals.images import IMAGE_SIZE, constellation_images
 
 FrameSize = int | tuple[int, ...]  # samples a frame, or the shape of a raw one
@@ -85,12 +86,18 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def samples_on(iq: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Complex frames go as pairs, which every GPU can hold."""
+    values = as_tensor(iq)
+    return moved(torch.view_as_real(values) if values.is_complex() else values, device)
+
+
 def render(iq: np.ndarray | torch.Tensor, view: str) -> torch.Tensor:
     """Complex frames (N, L) as a model's input: images (N, 1, 64, 64) or samples (N, 2, L)."""
     values = as_tensor(iq) if isinstance(iq, np.ndarray) else iq
     if view == "raw":
         return values.clone()
-    pairs = torch.view_as_real(values)
+    pairs = torch.view_as_real(values) if values.is_complex() else values
     return constellation_images(pairs) if view == "image" else pairs.transpose(1, 2).contiguous()
 
 

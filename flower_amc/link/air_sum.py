@@ -1,13 +1,15 @@
 """Over-the-air computation: clients send at once, and the server receives their sum."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flower_amc.errors import InputError
-from flower_amc.link.analog import AnalogLink, mean_and_energy, native, widened
+from flower_amc.gpu import floats_of
+from flower_amc.link.analog import AnalogLink, power_of, widened
 from flower_amc.link.base import Link
 from flower_amc.link.coding import Tensors, real_floats
 from flower_amc.link.digital import DigitalLink
@@ -43,7 +45,7 @@ class AirSum:
             raise InputError("Summing in the air needs flat fading and one antenna on the uplink.")
         self.back_off = mean_inversion(hop) if self.equal and hop.fading != "none" else 1.0
         self.total: dict[str, Tensor] = {}
-        self.energies: list[list[float]] = []  # per client: of each tensor, about its mean
+        self.powers: list[Any] = []  # of each tensor of each client, about its mean
         self.inversions: list[float] = []  # per client: transmit power over received power
         self.side = Usage()
 
@@ -58,9 +60,9 @@ class AirSum:
         for name, total in self.total.items():
             total += tensors[name]
         floats = list(real_floats({name: tensors[name] for name in self.total}).values())
-        if self.energies:  # the first one's scale factors go with the sum
+        if self.inversions:  # the first one's scale factors go with the sum
             self.side = self.side.plus(link.side_usage(2 * len(floats) * self.equal))
-        self.energies.append([mean_and_energy(native(t), self.equal)[1] for t in floats])
+        self.powers += [power_of(tensor, self.equal) for tensor in floats]
         power_gain = gain if self.equal else gain**2
         self.inversions.append(self.link.snr / link.snr / power_gain / self.back_off)
         return True
@@ -71,9 +73,10 @@ class AirSum:
         link, senders = self.link, len(self.inversions)
         sizes = np.array([tensor.numel() for tensor in real_floats(self.total).values()])
         vars(link)["draw_gain"] = lambda rng: 1.0  # the senders have inverted theirs
+        powers = np.reshape(floats_of(self.powers), (senders, len(sizes)))
         variances = np.ones(len(sizes))
         if isinstance(link, AnalogLink) and self.equal and senders:
-            variances = np.max(self.energies, axis=0) / sizes
+            variances = powers.max(0)
             link.scales = np.sqrt(variances * self.back_off).tolist()
         # Codes do not add up, so each sender has applied its codec, and sends every position.
         plain = {"uplink": link.hop.model_copy(update={"codec": "none"})}
@@ -82,7 +85,7 @@ class AirSum:
         joules, count = event.usage.joules * senders, int(sizes.sum())
         if self.analog and count:
             weights = np.divide(1, variances, out=np.zeros(len(sizes)), where=variances > 0)
-            energy = float(np.array(self.inversions) @ np.array(self.energies) @ weights)
+            energy = float(np.array(self.inversions) @ (powers * sizes) @ weights)
             joules = link.analog_usage(count * link.hop.spread, energy / count).joules
             joules += link.side_usage(2 * len(sizes) * self.equal).joules
         return total, event._replace(usage=event.usage._replace(joules=joules).plus(self.side))

@@ -2,15 +2,17 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flower_amc.gpu import Later, floats_of, moved
 from flower_amc.link.base import Link
-from flower_amc.link.ledger import Usage, snr_levels
-from flower_amc.randomness import standard_normal
+from flower_amc.link.ledger import Measure, Usage, snr_levels
+from flower_amc.randomness import standard_normal, standard_normal_on
 
 PAPER_RECEIVED_WATTS = 0.1 * 100.0**-2  # P·d^-α
 _NOISE_MEASURED = 1 << 16  # values, which give its power to 0.02 dB
@@ -25,13 +27,30 @@ def _energy(flat: Any) -> float:
     return float(flat.dot(flat))
 
 
-def mean_and_energy(array: Any, centred: bool) -> tuple[float, float]:
-    """The energy is about the mean, which is taken as zero unless `centred`."""
+def mean_and_power(array: Any, centred: bool) -> tuple[Any, Any]:
+    """The power is about the mean, which is taken as zero unless `centred`.
+
+    They are floats for a NumPy array. A GPU's tensor has them for each row, shaped to broadcast.
+    """
+    if isinstance(array, Tensor):
+        rows, shape = array.reshape(len(array), -1), (-1, *[1] * (array.dim() - 1))
+        if not centred:
+            return 0.0, rows.square().mean(1).view(shape)
+        powers, means = torch.var_mean(rows, 1, correction=0)
+        return means.view(shape), powers.view(shape)
     flat = array.ravel()
     whole, mean = _energy(flat), float(flat.sum()) / len(flat) if centred else 0.0
     of_mean = len(flat) * mean * mean
     # Subtracting saves a copy, but loses digits once the mean holds much of the energy.
-    return mean, _energy(flat - mean) if 2 * of_mean > whole else whole - of_mean
+    return mean, (_energy(flat - mean) if 2 * of_mean > whole else whole - of_mean) / len(flat)
+
+
+def power_of(tensor: Tensor, centred: bool = False) -> Any:
+    return _readable(mean_and_power(native(tensor[None]), centred)[1])
+
+
+def _readable(number: Any) -> Any:
+    return Later(number) if isinstance(number, Tensor) else float(number)
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -62,7 +81,7 @@ class AnalogLink(Link):
             rows, count = self.subcarriers.shape
             places = np.arange(tensor.numel() // rows) // 2 % count
             relative = torch.from_numpy(self.subcarriers.astype(np.float32)[:, places])
-            gain = gain * relative.reshape(tensor.shape).to(tensor.device)
+            gain = gain * moved(relative.reshape(tensor.shape), tensor.device)
         exponent, sign = 0.5 if hop.power == "equal" else 1.0, 1 - 2 * (gain < 0)
         amplitude = sign * abs(gain) ** exponent
         if not hop.equalise:
@@ -71,54 +90,84 @@ class AnalogLink(Link):
         known = gain.abs().clamp(min=floor) if isinstance(gain, Tensor) else max(abs(gain), floor)
         return amplitude, sign * known**exponent
 
+    def _noise(self, rng: np.random.Generator, count: int, device: torch.device) -> Tensor:
+        if device.type != "cpu" and type(self).draw_noise is AnalogLink.draw_noise:
+            return standard_normal_on(device, rng, count)
+        return moved(torch.as_tensor(self.draw_noise(rng, count)), device)
+
+    def _groups(self, tensors: list[Tensor]) -> list[list[int]]:
+        """A GPU takes tensors of one shape together, as each call costs more than its sums."""
+        treated_alike = type(self) is AnalogLink and not self.scales and self.subcarriers is None
+        if tensors[0].is_cpu or not treated_alike:
+            return [[at] for at in range(len(tensors))]
+        groups: dict[tuple, list[int]] = {}
+        for at, tensor in enumerate(tensors):
+            groups.setdefault((tensor.shape, tensor.dtype), []).append(at)
+        return list(groups.values())
+
     @np.errstate(all="ignore")  # a diverging run sends infinities, which is a result
     def carry(self, tensors: list[Tensor], rng: np.random.Generator) -> tuple[list[Tensor], Usage]:
-        hop, equal = self.hop, self.hop.power == "equal"
+        hop, equal, on_host = self.hop, self.hop.power == "equal", tensors[0].is_cpu
         count = sum(map(torch.numel, tensors))
-        amplitude: Any
-        drawn = torch.as_tensor(self.draw_noise(rng, count), device=tensors[0].device)
-        noise, fades_alike, power_gain, gains = native(drawn), True, 1.0, []
-        sample = noise[:_NOISE_MEASURED]
-        noise_power = self.noise_variance * _energy(sample) / len(sample)
+        drawn = self._noise(rng, count, tensors[0].device)
+        noise, noise_power = native(drawn), power_of(drawn[:_NOISE_MEASURED])
         # The mean of N repeats has the distribution of one use at 1/N of the noise variance.
         deviation = math.sqrt(self.noise_variance / hop.spread)
-        received, powers, noisy_sizes, start = [], [], [], 0
-        dtype, on_host = drawn.dtype, drawn.is_cpu
-        for at, tensor in enumerate(tensors):
-            sent: Any
-            if tensor.dtype is dtype and not tensor.requires_grad:
-                sent, size = tensor.numpy() if on_host else tensor, tensor.numel()
-                arrived = noise[start : start + size].reshape(sent.shape)
+        received, sizes, powers, gains, start = list(tensors), list[int](), [], [], 0
+        for group in self._groups(tensors):
+            tensor = tensors[group[0]] if on_host else torch.stack([tensors[at] for at in group])
+            size, is_plain = (
+                tensor.numel(),
+                tensor.dtype is drawn.dtype and not tensor.requires_grad,
+            )
+            if is_plain:
+                arrived = noise[start : start + size].reshape(tensor.shape)
             else:
                 tensor = widened(tensor.detach())
-                sent, size = native(tensor), tensor.numel()
                 arrived = native(drawn[start : start + size].to(tensor.dtype).view_as(tensor))
-            start += size
-            if not at or self.subcarriers is not None:
+            if not start or self.subcarriers is not None:
                 amplitude, undone = map(native, self._fade(tensor))
                 fades_alike = isinstance(amplitude, float)
-                power_gain = amplitude**2 if fades_alike else float((amplitude**2).mean())
-            mean, energy = mean_and_energy(sent, equal)
-            scale = self.scales[at] if self.scales else math.sqrt(energy / size) if equal else 1.0
-            if scale:  # at equal power, a constant tensor is all in its mean
-                powers.append(energy / size / scale**2)
-                noisy_sizes.append(size)
-                gains.append(power_gain)
+                power_gain = amplitude**2 if fades_alike else _readable((amplitude**2).mean())
+            sent, start = native(tensor), start + size
+            mean, power = mean_and_power(sent, equal)
+            scale = self.scales[group[0]] if self.scales else power**0.5 if equal else 1.0
             arrived *= deviation * scale / undone
             if fades_alike and amplitude == undone:
                 arrived += sent
             else:
                 arrived += (sent - mean if equal else sent) * (amplitude / undone) + mean
-            received.append(torch.from_numpy(arrived) if on_host else arrived)
-        sent_energy = sum(power * size for power, size in zip(powers, noisy_sizes, strict=True))
-        signals = list(map(operator.mul, gains, powers))
-        snrs = [signal / noise_power if noise_power else math.inf for signal in signals]
-        usage = self.analog_usage(count * hop.spread, 1.0 if equal else sent_energy / count)
+            rows = [torch.from_numpy(arrived)] if on_host else arrived.unbind()
+            for at, row in zip(group, rows, strict=True):
+                received[at] = row
+                sizes.append(size // len(group))
+                gains.append(power_gain)
+            powers.append(power if on_host else Later(power))
+        usage = self.analog_usage(count * hop.spread, float(equal))
         usage = usage.plus(self.side_usage(2 * len(tensors))) if equal else usage
-        return received, usage._replace(
+        measured = partial(self._measured, noise_power, powers, gains, sizes)
+        if on_host or self.measures is None:
+            return received, usage.plus(measured())
+        self.measures.append(Measure([noise_power, *powers, *gains], measured))
+        return received, usage
+
+    def _measured(self, noise: Any, powers: list, gains: list, sizes: list[int]) -> Usage:
+        """What depends on the values: the SNR and, unless the power is equal, the energy."""
+        hop, equal = self.hop, self.hop.power == "equal"
+        noise, *numbers = floats_of([noise, *powers, *gains])
+        noise *= self.noise_variance
+        signals, noisy_sizes, energy = [], [], 0.0
+        for at, size in enumerate(sizes):
+            power, gain = numbers[at], numbers[len(sizes) + at]
+            if unit := self.scales[at] ** 2 if self.scales else power if equal else 1.0:
+                signals.append(gain * power / unit)  # a constant tensor is all in its mean
+                noisy_sizes.append(size)
+                energy += power * size
+        return Usage(
+            joules=0.0 if equal else self.analog_usage(hop.spread, energy).joules,
             signal=sum(map(operator.mul, signals, noisy_sizes)) * hop.spread,
-            noise=noise_power * sum(noisy_sizes) * hop.spread,
-            levels=snr_levels(snrs, noisy_sizes),
+            noise=noise * sum(noisy_sizes) * hop.spread,
+            levels=snr_levels([s / noise if noise else math.inf for s in signals], noisy_sizes),
         )
 
     def backward(self, gradient: Tensor) -> Tensor:

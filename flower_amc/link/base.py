@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flower_amc.link.bits import float_bits
 from flower_amc.link.fading import independent
-from flower_amc.link.ledger import Usage
+from flower_amc.link.ledger import Measure, Usage
 from flower_amc.link.placement import listed_gain
 from flower_amc.link.standard import tdl_gains
 from flower_amc.link.state import ChannelState
@@ -23,6 +23,7 @@ class Link:
     _gain: Any = 1.0
     subcarriers: np.ndarray | None = None  # (frames or 1, SUBCARRIERS): their gains over `gain`
     gain_was_used = False  # if not, the gradient must not see it either
+    measures: list[Measure] | None = None  # if a list, it takes what a Usage would wait for
 
     def __init__(self, hop: Hop, client: int = 0) -> None:
         self.hop, self.client = hop, client

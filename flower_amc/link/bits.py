@@ -19,6 +19,8 @@ def integer_bits(tensor: Tensor, least: int = 1) -> int:
     """Of them all, each at the width that the tensor's range needs, or at `least`."""
     if not tensor.numel():
         return 0
+    if tensor.dtype is torch.bool:
+        return tensor.numel() * least
     low, high = torch.aminmax(tensor.long())
     return tensor.numel() * max(least, range_bits(int(low), int(high)))
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flower_amc.gpu import moved
 from flower_amc.randomness import generator
 from flower_amc.settings import Hop, Section
 
@@ -65,17 +66,18 @@ class TopK(Codec):
 class RandK(Codec):
     """Values at random, not scaled up. One seed says where they are, in every frame."""
 
-    def _positions(self, seed: Tensor, shape: torch.Size) -> Tensor:
+    def _positions(self, seed: Tensor, shape: torch.Size, device: torch.device) -> Tensor:
         drawn = generator(int(seed)).choice(math.prod(shape[1:]), self.kept(shape), replace=False)
-        return torch.from_numpy(drawn).to(seed.device).expand(shape[0], -1)
+        return moved(torch.from_numpy(drawn), device).expand(shape[0], -1)
 
     def encode(self, tensor: Tensor, rng: np.random.Generator) -> Code:
-        seed = torch.tensor(rng.integers(2**31), dtype=torch.int32, device=tensor.device)
-        positions = self._positions(seed, tensor.shape)
+        seed = torch.tensor(rng.integers(2**31), dtype=torch.int32)
+        positions = self._positions(seed, tensor.shape, tensor.device)
         return Code(tensor.reshape(len(tensor), -1).gather(1, positions), scales=seed)
 
     def decode(self, code: Code, shape: torch.Size) -> Tensor:
-        return _scattered(code.values, self._positions(code.scales, shape), shape)
+        positions = self._positions(code.scales, shape, code.values.device)
+        return _scattered(code.values, positions, shape)
 
 
 class Sign(Codec):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from flower_amc.errors import RunError
+from flower_amc.gpu import moved
 from flower_amc.link.bits import choice_bits, integer_bits
 from flower_amc.link.codecs import Code
 from flower_amc.link.kinds import codec_class
@@ -60,11 +61,12 @@ class Coded:
         if self.codec is None:
             return
         encoder, rng = self.codec(self.hop), generator(transmission.codec_key, "codec")
+        is_plugin = ":" in self.hop.codec
         for tensor in floats:
             frames = tensor if transmission.batch and tensor.dim() > 1 else tensor[None]
             # A copy for a plug-in, which might write to what others share.
-            code = encoder.encode(frames.clone() if ":" in self.hop.codec else frames, rng)
-            if fault := _fault_in(code, frames.shape):
+            code = encoder.encode(frames.clone() if is_plugin else frames, rng)
+            if is_plugin and (fault := _fault_in(code, frames.shape)):
                 raise RunError(f"{self.codec.__name__}: {fault}.")
             self.codes.append((code, frames.shape))
             self._count(code, frames.shape)
@@ -112,6 +114,6 @@ def fed_back(
     floats, owed = real_floats(tensors), dict(tensors)
     for name in floats:
         if name in residuals and residuals[name].shape == owed[name].shape:
-            owed[name] = owed[name] + residuals[name]
+            owed[name] = owed[name] + moved(residuals[name], owed[name].device)
     left = without_noise(owed, transmission)
     return owed, {name: owed[name] - left[name] for name in floats}

@@ -1,6 +1,7 @@
 """Digital transmission: quantised values, free of error, at the Shannon rate (Table I)."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ _DRAWS_TO_BE_STEADY = 200
 def quantise(tensor: Tensor, bits: int) -> Tensor:
     """Round to 2^bits even levels from the least value to the greatest."""
     tensor = widened(tensor)
-    low, high = map(float, torch.aminmax(tensor))
-    step = (high - low) / (2**bits - 1)
-    return (tensor - low).div_(step).round_().mul_(step).add_(low) if step else tensor
+    low, high = (end.item() if end.is_cpu else end for end in torch.aminmax(tensor.detach()))
+    step: Any = (high - low) / (2**bits - 1)
+    step += step == 0  # a constant tensor has one level
+    return (tensor - low).div_(step).round_().mul_(step).add_(low)
 
 
 class DigitalLink(Link):

@@ -2,9 +2,11 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
+from flower_amc.gpu import fetch
 from flower_amc.settings import HOPS
 
 _STEPS_A_DB = 10
@@ -67,6 +69,16 @@ class Usage(NamedTuple):
         return None
 
 
+class Measure(NamedTuple):
+    """The part of a Usage that waits for a GPU: energy and SNR, which no time depends on."""
+
+    needs: list[Any]  # to `fetch`
+    usage: Callable[[], Usage]
+
+    def without_energy(self) -> "Measure":
+        return Measure(self.needs, lambda: self.usage()._replace(joules=0.0))
+
+
 class Event(NamedTuple):
     """One transmission."""
 
@@ -76,6 +88,11 @@ class Event(NamedTuple):
     name: str  # of the payload
     usage: Usage
     idle_s: float = 0.0  # waiting for a fade to pass: time on the clock, but not on the air
+    measures: Sequence[Measure] = ()  # still to be added to `usage`
+
+    def completed(self) -> "Event":
+        usage = reduce(Usage.plus, (each.usage() for each in self.measures), self.usage)
+        return self._replace(usage=usage, measures=())
 
 
 class Ledger(dict[str, Usage]):
@@ -85,12 +102,15 @@ class Ledger(dict[str, Usage]):
         super().__init__(dict.fromkeys(HOPS, Usage()))
         self.by_client: dict[int, Usage] = {}  # what each has sent
         self.this_round = dict(self)
+        self._unmeasured: list[Event] = []
 
     def begin_round(self) -> None:
         self.this_round = dict.fromkeys(HOPS, Usage())
 
     def book(self, event: Event, senders: Sequence[int] = ()) -> None:
         """`senders` of a sum in the air each had its airtime, and a like part of its energy."""
+        if event.measures:
+            self._unmeasured.append(event._replace(usage=Usage()))
         hop, cost = event.hop, event.usage._replace(levels=None)
         self[hop] = self[hop].plus(event.usage)
         self.this_round[hop] = self.this_round[hop].plus(cost)
@@ -98,6 +118,13 @@ class Ledger(dict[str, Usage]):
             cost = cost._replace(joules=cost.joules / len(senders), bits=cost.bits / len(senders))
         for client in () if hop == "downlink" else senders or [event.client]:
             self.by_client[client] = self.by_client.get(client, Usage()).plus(cost)
+
+    def complete(self, also: Iterable[Any] = ()) -> None:
+        """Book what had to wait for a GPU, and fetch `also` in the same wait."""
+        events, self._unmeasured = self._unmeasured, []
+        fetch([*also, *(need for e in events for each in e.measures for need in each.needs)])
+        for event in events:
+            self.book(event.completed())
 
     def state(self) -> dict[str, Any]:
         return {"hops": dict(self), "clients": self.by_client}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from flower_amc.errors import RunError
+from flower_amc.gpu import moved
 from flower_amc.link.base import IdealLink, Link
 from flower_amc.link.bits import integer_bits, range_bits
 from flower_amc.link.coding import Coded, Tensors, like, real_floats
@@ -28,7 +29,7 @@ def send(
     rng, rows = generator(transmission.key), transmission.settings.batch_size
     frames = max(map(len, tensors.values()), default=0) if transmission.in_blocks else 0
     link = link or transmission.open_link()
-    state = link.channel_state
+    state, measures = link.channel_state, link.measures
     if frames > rows:
         received, usage = {name: torch.empty_like(t) for name, t in tensors.items()}, Usage()
         for start in range(0, frames, rows):
@@ -36,7 +37,7 @@ def send(
             block = {name: tensor[start : start + rows] for name, tensor in tensors.items()}
             own = transmission._replace(shared_key=f"{transmission.codec_key}/{start}")
             link = transmission.open_link()
-            link.channel_state = state
+            link.channel_state, link.measures = state, measures
             arrived, cost = _cross(block, own, link, rng)
             for name, tensor in arrived.items():
                 received[name][start : start + rows] = tensor
@@ -45,7 +46,7 @@ def send(
     else:
         received, usage = _cross(tensors, transmission, link, rng)
     _, hop, client, time, name, *_ = transmission
-    return received, Event(hop, client, time, name, usage, state.idle_s)
+    return received, Event(hop, client, time, name, usage, state.idle_s, measures or ())
 
 
 def _cross(
@@ -79,7 +80,8 @@ def _draw_gain(
     gains = link.channel_state.draw(link, rng, len(values[0]))
     if len(set(gains)) == 1:
         return gains[0]
-    return values[0].new_tensor(gains).view(-1, *[1] * (values[0].dim() - 1))
+    each = moved(torch.tensor(gains, dtype=values[0].dtype), values[0].device)
+    return each.view(-1, *[1] * (values[0].dim() - 1))
 
 
 def _carry(
@@ -87,6 +89,7 @@ def _carry(
 ) -> tuple[list[Tensor], Usage]:
     if type(link) in KINDS.values():
         return link.carry(values, rng)
+    link.measures = None  # its `carry` may read the Usage that it gets from ours
     own_draw, drawn = link.draw_gain, [lambda rng: link.gain]
     if not isinstance(link, DigitalLink):  # a `carry` that draws its fade gets the one on record
         vars(link)["draw_gain"] = lambda rng: (drawn.pop() if drawn else own_draw)(rng)
@@ -100,7 +103,7 @@ def _carry(
             "shaped tensors. Count them with numel(), and compress in a codec."
         )
     pairs = zip(values, arrived, strict=True)
-    copies = [like(sent, torch.as_tensor(tensor)).clone() for sent, tensor in pairs]
+    copies = [like(sent, torch.as_tensor(got, device=sent.device)).clone() for sent, got in pairs]
     return copies, usage._replace(values=usage.values or count)
 
 
@@ -130,7 +133,7 @@ def back_through(
     if sent is None:
         return link.backward(gradient)
     with torch.enable_grad():
-        sent = sent.detach().requires_grad_()
+        sent = moved(sent.detach(), gradient.device).requires_grad_()
         coded = Coded([sent], transmission)
         if not coded.values or not coded.values[0].requires_grad:
             return gradient

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from flower_amc.data.frames import Frames, render
+from flower_amc.data.frames import Frames, render, samples_on
 from flower_amc.models.blueprint import Blueprint, placed
 from flower_amc.strategy.inference import Batch
 
@@ -25,7 +25,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def inputs_of(iq: np.ndarray, blueprint: Blueprint) -> torch.Tensor:
-    return placed(render(iq, blueprint.view), blueprint.device)
+    return placed(render(samples_on(iq, blueprint.device), blueprint.view), blueprint.device)
 
 
 def batches_of(frames: Frames, blueprint: Blueprint) -> Iterator[Batch]:

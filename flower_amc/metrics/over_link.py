@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 
+from flower_amc.gpu import fetch, later, moved, now
 from flower_amc.link import AnalogLink
 from flower_amc.link.kinds import KINDS, link_class
 from flower_amc.settings import Hop
@@ -19,7 +20,7 @@ _OUR_CARRIES = {kind.carry for kind in KINDS.values()}
 
 def guesses(logits: torch.Tensor) -> torch.Tensor:
     """A frame without finite logits is a guess of class 0."""
-    return (logits.argmax(1) * logits.isfinite().all(1)).cpu()
+    return logits.argmax(1) * logits.isfinite().all(1)
 
 
 def _may_fade(hop: Hop) -> bool:
@@ -46,7 +47,7 @@ class OverLink:
         needed = _LEAST_FADES / (self.batches if own_carry else frames)
         needed = max(needed, _LEAST_DEGREES_OF_FREEDOM / self.batches)
         self.least_repeats = 1 + math.ceil(needed * share)
-        self.counts: list[list[int]] = [[] for _ in range(self.batches)]
+        self.counts: list[list[float]] = [[] for _ in range(self.batches)]
 
     def right(self, batches: Callable[[], Iterable[Batch]]) -> float:
         fades = any(map(_may_fade, self.hops))
@@ -65,4 +66,7 @@ class OverLink:
                     (at + repeat) % self.settings.clients if self.client is None else self.client
                 )
                 logits = self.inference.logits(batch, sender, repeat * self.batches + at)
-                counts.append(int((guesses(logits) == batch.labels).sum()))
+                right = guesses(logits) == moved(batch.labels, logits.device)
+                counts.append(later(right.sum()))
+        fetch(count for counts in self.counts for count in counts)
+        self.counts = list(map(now, self.counts))

@@ -83,7 +83,7 @@ def tally(
         at_client.clear()
         for batch in batches_of(frames, blueprint):
             outputs = lower(batch.inputs.clone())
-            at_client.append(upper(outputs.clone()).cpu())
+            at_client.append(upper(outputs.clone()))
             yield Batch(batch.inputs, batch.labels, outputs)
 
     with evaluating(model), seeded_globals(blueprint.settings.seed, "scoring"):
@@ -95,9 +95,9 @@ def tally(
             except NotScorable as error:
                 why_not = str(error)
         if right_over_link is None:
-            at_client = [model(batch.inputs).cpu() for batch in batches_of(frames, blueprint)]
+            at_client = [model(batch.inputs) for batch in batches_of(frames, blueprint)]
     logits = torch.cat(at_client)
-    guessed = guesses(logits).numpy()
+    guessed = guesses(logits).numpy(force=True)
     right = guessed == frames.labels
     confusion = np.bincount(frames.labels * classes + guessed, minlength=classes**2)
     by_snr = {}

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from flower_amc.data.frames import Frames
+from flower_amc.gpu import in_double
 from flower_amc.link import Transmission, send
 from flower_amc.metrics.batches import evaluating, inputs_of
 from flower_amc.models import Blueprint
@@ -46,8 +47,11 @@ def pooled(parts: Sequence[tuple[Weights, float]]) -> Moments:
     total, found = sum(size for _, size in parts), Moments()
     for name in [name for name in parts[0][0] if name.endswith(_MEAN)]:
         other = name.removesuffix(_MEAN) + _VARIANCE
-        mean: Any = sum(part[name].double() * size for part, size in parts) / total
-        spread: Any = sum((part[other] + (part[name] - mean) ** 2) * size for part, size in parts)
+        mean: Any = sum(in_double(part[name]) * size for part, size in parts) / total
+        spread: Any = sum(
+            (in_double(part[other]) + (in_double(part[name]) - mean) ** 2) * size
+            for part, size in parts
+        )
         found |= {name: mean.float(), other: (spread / total).float()}
     return found
 
@@ -62,7 +66,7 @@ def _measured(stages: nn.Module, inputs: Tensor, given: Weights) -> tuple[Tensor
         # torch.var_mean takes four times as long on maps, and batch_norm's sums lose digits.
         mean = values.mean(axes, keepdim=True)
         variance = (values - mean).square_().mean(axes)
-        own = dict(zip(keys, (mean.flatten().cpu(), variance.cpu()), strict=True))
+        own = dict(zip(keys, (mean.flatten(), variance), strict=True))
         calls.setdefault(name, []).append((own, values.numel()))
         layer.running_mean.copy_(given.get(keys[0], own[keys[0]]))
         layer.running_var.copy_(given.get(keys[1], own[keys[1]]))
@@ -133,7 +137,7 @@ def _over_link(
         if at:  # a later crossing, as in u-split
             onward = Transmission(settings, inference.hops[at], client or 0, batch=True)
             onward = onward._replace(fade_each_frame=True, own_key=f"statistics/hop/{at}")
-            values = placed(send({"x": values.cpu()}, onward)[0]["x"], values.device)
+            values = placed(send({"x": values}, onward)[0]["x"], values.device)
         values, own = _measured(model[start:stop], values, given)
         found |= own
     return found

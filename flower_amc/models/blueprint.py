@@ -12,14 +12,18 @@ from torch import nn
 from flower_amc import plugins
 from flower_amc.data.frames import FrameSize, input_shape
 from flower_amc.errors import InputError, nearest
+from flower_amc.gpu import moved
 from flower_amc.machine import pick_device, require_memory
 from flower_amc.models.cosines import cosines
 from flower_amc.models.deepset import deepset, deepset_invariant
+from flower_amc.models.graphs import with_graphs
+from flower_amc.models.heap_guard import with_heap_guard
+from flower_amc.models.layouts import with_layouts
 from flower_amc.models.mlp import mlp
 from flower_amc.models.pet_cgdnn import pet_cgdnn
 from flower_amc.models.resnet import cnn1d, resnet18
 from flower_amc.models.weights import load_weights
-from flower_amc.randomness import seeded_globals
+from flower_amc.randomness import drawn_alone, seeded_globals
 from flower_amc.settings import Section, Settings
 from flower_amc.signals.symmetry import turned_at_random
 
@@ -39,7 +43,7 @@ MODELS: dict[str, tuple[Factory, str | None]] = {
 def placed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """On the device, and channels-last if it is a batch of maps: convolutions are quicker so."""
     layout = torch.channels_last if tensor.dim() == 4 else torch.preserve_format
-    return tensor.to(device, memory_format=layout)
+    return moved(tensor, device).to(memory_format=layout)
 
 
 def find_model(name: str) -> tuple[Factory, str | None]:
@@ -110,12 +114,18 @@ class Blueprint:
 
     def build(self) -> nn.Sequential:
         """The whole model with the seed's initial weights. A slice of it keeps their names."""
-        with seeded_globals(self.settings.seed, "weights"):
+        with drawn_alone(self.settings.seed, "weights"):
             model = self._stages().to(self.device)
         if self.first_weights:
             load_weights(model.state_dict(), self.first_weights)
         for parameter in model.parameters():
             parameter.data = placed(parameter.data, self.device)
+        with_heap_guard(model)
+        # The layouts are proven for the maps of constellation images alone.
+        if self.settings.speedup != "none" and self.view == "image" and self.device.type == "cpu":
+            with_layouts(model)
+        if self.settings.speedup == "graphs" and self.device.type == "cuda":
+            with_graphs(model)
         return model
 
     def _weight_bytes(self) -> int:

@@ -5,10 +5,16 @@ import math
 import torch
 from torch import nn
 
-from flower_amc.models.stages import LargeMaps, Residual, SmallMaps, StemPool
-from flower_amc.models.volumes import Conv, Norm
-
 _MOST_GROUPS = 32
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x).add_(self.shortcut(x)).relu_()
 
 
 class Mean(nn.Module):
@@ -32,23 +38,27 @@ class Arranged(nn.Module):
         return x.reshape(len(x), *[1] * (self.axes + 2 - x.dim()), *x.shape[1:])
 
 
-def _norm(kind: str, channels: int, batch_norm: type[nn.Module] = Norm) -> nn.Module:
+def _norm(kind: str, channels: int, batch_norm: type[nn.Module] = nn.BatchNorm2d) -> nn.Module:
     if kind == "batch":
         return batch_norm(channels)
     return nn.GroupNorm(math.gcd(_MOST_GROUPS, max(1, channels // 2), channels), channels)
 
 
+def _conv_2d(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, side, stride, padding=side // 2, bias=False)
+
+
 def _block_2d(inputs: int, outputs: int, norm: str, stride: int = 1) -> Residual:
     body = nn.Sequential(
-        Conv(inputs, outputs, 3, stride),
+        _conv_2d(inputs, outputs, 3, stride),
         _norm(norm, outputs),
         nn.ReLU(inplace=True),
-        Conv(outputs, outputs, 3),
+        _conv_2d(outputs, outputs, 3),
         _norm(norm, outputs),
     )
     if stride == 1:
         return Residual(body, nn.Identity())
-    return Residual(body, nn.Sequential(Conv(inputs, outputs, 1, stride), _norm(norm, outputs)))
+    return Residual(body, nn.Sequential(_conv_2d(inputs, outputs, 1, stride), _norm(norm, outputs)))
 
 
 def resnet18(
@@ -56,19 +66,21 @@ def resnet18(
 ) -> list[nn.Module]:
     """Four residual stages, the first with the stem, and the classifier. Standard at width 64."""
     front = [Arranged(raw_shape, 2)] if raw_shape else []
-    # The quick layouts are proven for the maps of constellation images alone.
-    large, small = (nn.Sequential, nn.Sequential) if raw_shape else (LargeMaps, SmallMaps)
     stem = [
         *front,
-        Conv(front[0].channels if front else 1, width, 7, 2),
+        _conv_2d(front[0].channels if front else 1, width, 7, 2),
         _norm(norm, width),
-        StemPool(3, 2, padding=1),
+        nn.MaxPool2d(3, 2, padding=1),
         nn.ReLU(),  # commutes with the maximum, and has a quarter of the values after it
     ]
-    stages: list[nn.Module] = [large(*stem, *(_block_2d(width, width, norm) for _ in range(2)))]
+    stages: list[nn.Module] = [
+        nn.Sequential(*stem, *(_block_2d(width, width, norm) for _ in range(2)))
+    ]
     for inputs in (width, 2 * width, 4 * width):
         outputs = 2 * inputs
-        stages.append(small(_block_2d(inputs, outputs, norm, 2), _block_2d(outputs, outputs, norm)))
+        stages.append(
+            nn.Sequential(_block_2d(inputs, outputs, norm, 2), _block_2d(outputs, outputs, norm))
+        )
     return [*stages, nn.Sequential(Mean(), nn.Linear(8 * width, classes))]
 
 

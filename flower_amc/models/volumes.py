@@ -1,4 +1,4 @@
-"""Small maps as volumes whose rows run across the batch, and layers that take either form.
+"""Small maps as volumes whose rows run across the batch.
 
 oneDNN convolves along rows. Those of a 2×2 or 4×4 map are short, and many taps multiply padding.
 In a volume the same sums have long rows, and a tap that meets only padding is skipped.
@@ -56,55 +56,11 @@ class _Same3x3(torch.autograd.Function):
         return by_volumes, _regrouped(by_weight)
 
 
-class Conv(nn.Conv2d):
-    """Without a bias, and padded so that only the stride changes the size."""
-
-    def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, side, stride, padding=side // 2, bias=False)
-        self._built = self._geometry()
-
-    def _geometry(self) -> tuple:
-        biased = self._parameters.get("bias", ()) is not None
-        return self.stride, self.padding, self.padding_mode, self.dilation, self.groups, biased
-
-    @property
-    def trains_as_built(self) -> bool:
-        return self.training and self._geometry() == self._built
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        side, stride, outputs = self.kernel_size[0], self.stride[0], self.out_channels
-        if input.dim() < 5:
-            # Gradients also pass through a layer that a plug-in has put in eval mode.
-            trains = self.training or (input.requires_grad and not torch.compiler.is_exporting())
-            if side == 1 and input.is_cpu and trains and self._geometry() == self._built:
-                # Left to stride through few channels itself, oneDNN 3.12 corrupts the heap.
-                return nn.functional.conv2d(input[..., ::stride, ::stride], self.weight)
-            return super().forward(input)
-        wide = outputs >= _LEAST_CHANNELS * input.shape[2] and outputs % 2 == 0
-        if wide and (side, stride) == (3, 1):
-            return _Same3x3.apply(input, self.weight)
-        strides, padding = (stride, stride, 1), (side // 2, side // 2, 0)
-        return nn.functional.conv3d(input, self.weight[..., None], None, strides, padding)
-
-
-class Norm(nn.BatchNorm2d):
-    """A channel's statistics do not depend on how its values are arranged."""
-
-    @property
-    def trains_as_built(self) -> bool:
-        own = self._parameters  # pruning and parametrising take a tensor out of these
-        return self.training and self.track_running_stats and "weight" in own and "bias" in own
-
-    def tensors(self) -> tuple[Any, Any, Any, Any]:
-        """Scale, shift, mean and variance, without Module's slow look-up of each."""
-        own, buffers = self._parameters, self._buffers
-        return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not (input.is_cpu and self.trains_as_built and self.momentum):
-            return super().forward(input)
-        # With a momentum, nothing reads the count of batches that torch's layer keeps.
-        return torch.batch_norm(input, *self.tensors(), True, self.momentum, self.eps, False)
-
-    def _check_input_dim(self, input: torch.Tensor) -> None:
-        pass
+def convolved(layer: nn.Conv2d, volumes: torch.Tensor) -> torch.Tensor:
+    """By a square kernel without a bias, padded so that only the stride changes the size."""
+    side, stride, outputs = layer.kernel_size[0], layer.stride[0], layer.out_channels
+    wide = outputs >= _LEAST_CHANNELS * volumes.shape[2] and outputs % 2 == 0
+    if wide and (side, stride) == (3, 1):
+        return _Same3x3.apply(volumes, layer.weight)
+    strides, padding = (stride, stride, 1), (side // 2, side // 2, 0)
+    return nn.functional.conv3d(volumes, layer.weight[..., None], None, strides, padding)

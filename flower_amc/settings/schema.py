@@ -349,7 +349,12 @@ class Settings(Section):
     precision: Literal["fp32", "bf16"] = setting(
         "fp32", "arithmetic of training; weights and messages stay fp32"
     )
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU if there is one")
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting(
+        "auto", "`auto` takes NVIDIA's or Apple's GPU if there is one"
+    )
+    speedup: Literal["layouts", "graphs", "none"] = setting(
+        "layouts", "quicker memory layouts for ResNet on a CPU; CUDA graphs too; or plain torch"
+    )
     eval_every: int | None = setting(
         None, "rounds between validation scores; unset gives about 10, or 40 with a target", ge=1
     )

@@ -15,10 +15,12 @@ def handlers_of(kind: type) -> list[str]:
     return [k for c in kind.__mro__ for k, v in vars(c).items() if hasattr(v, "is_handler")]
 
 
-def answer(client: Client, name: str, payload: Mapping[str, Any]) -> RecordDict:
+def answer(
+    client: Client, name: str, payload: Mapping[str, Any], shares_gpu: bool = False
+) -> RecordDict:
     kind = type(client)
     if not any(hasattr(vars(each).get(name), "is_handler") for each in kind.__mro__):
         raise RunError(
             f"{kind.__name__} has no @handler '{name}'.{nearest(name, handlers_of(kind))}"
         )
-    return pack(getattr(client, name)(**payload) or {})
+    return pack(getattr(client, name)(**payload) or {}, shares_gpu=shares_gpu)

@@ -1,5 +1,6 @@
 """The client's side of a method: handlers, and what they work with."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +12,9 @@ from flwr.app import ArrayRecord, RecordDict
 
 from flower_amc.caches import resident
 from flower_amc.channel.gradients import at_segment, expect_gradient
-from flower_amc.data.frames import Dataset, as_tensor, render
+from flower_amc.data.frames import Dataset, render, samples_on
 from flower_amc.errors import RunError
+from flower_amc.gpu import all_moved, moved
 from flower_amc.models import Blueprint
 from flower_amc.randomness import generator, seed_torch
 from flower_amc.strategy.learner import Learner
@@ -43,14 +45,14 @@ class Site:
 
     @cached_property
     def train_iq(self) -> torch.Tensor:
-        return as_tensor(self.dataset.train.iq).to(self.blueprint.device)
+        return samples_on(self.dataset.train.iq, self.blueprint.device)
 
     def examples(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        iq = self.train_iq.index_select(0, torch.from_numpy(rows).to(self.train_iq.device))
+        iq = self.train_iq.index_select(0, moved(torch.from_numpy(rows), self.blueprint.device))
         return render(iq, self.blueprint.view), torch.from_numpy(self.dataset.train.labels[rows])
 
     def learner(self, stages: slice) -> Learner:
-        key = ("learner", id(self), stages.start, stages.stop)
+        key = ("learner", id(self), threading.get_ident(), stages.start, stages.stop)
         return resident(key, lambda: Learner(self.blueprint, stages))
 
     def initial_weights(self, stages: slice) -> Weights:
@@ -102,14 +104,14 @@ class Client:
     def recall(self, name: str) -> Any:
         if self.scoring and name not in self._state:
             raise MissingInScoring(f"its client recalls '{name}', which scoring does not have")
-        return self._kept(name)
+        return all_moved(self._kept(name), self._site.blueprint.device)
 
     def _kept(self, name: str) -> Any:
         record = self._state.get(name)
         return from_record(record) if isinstance(record, ArrayRecord) else None
 
     def learner(self, stages: slice = slice(None)) -> Learner:
-        """This process's resident copy of some stages. Load weights into it before use."""
+        """This thread's resident copy of some stages. Load weights into it before use."""
         return self._site.learner(stages)
 
     def initial_weights(self, stages: slice = slice(None)) -> Weights:

@@ -12,8 +12,10 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flower_amc.channel.arrays import entries_of, unchecked
 from flower_amc.channel.booking import Arrival
 from flower_amc.channel.grid import HEARD, ChannelGrid
-from flower_amc.channel.marks import OWN
+from flower_amc.channel.marks import OWN, SHARES_GPU
 from flower_amc.clock import Departure
+from flower_amc.gpu import all_moved
+from flower_amc.link import Event
 from flower_amc.models import Blueprint
 from flower_amc.strategy.payloads import unpack
 from flower_amc.strategy.selection import Selector
@@ -108,6 +110,7 @@ class Federation:
             "settings": self.grid.settings_json,
         }
         call |= {"other-weights": True} if self.blueprint.first_weights else {}
+        call |= {SHARES_GPU: True} if self.grid.shares_gpu else {}
 
         def messages() -> Iterator[tuple[Message, Departure | None]]:
             while requests:
@@ -132,9 +135,15 @@ class Federation:
 
     def state(self) -> dict[str, Any]:
         """Between rounds, and but for what the clients hold."""
-        calls = {"in_flight": self.in_flight, "flights": self.flights}
+        in_flight = [
+            (*flight, (client, work, [Event(*each).completed() for each in events]))
+            for *flight, (client, work, events) in self.in_flight
+        ]
+        calls = {"in_flight": in_flight, "flights": self.flights}
         return {"trained": self.trained, "calls": calls, "selector": self.selector.state}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state.get("calls", {}), trained=state["trained"])
+        vars(self).update(
+            all_moved(state.get("calls", {}), self.blueprint.device), trained=state["trained"]
+        )
         self.selector.state |= state.get("selector", {})

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from flower_amc import plugins
 from flower_amc.errors import RunError
+from flower_amc.gpu import all_moved
 from flower_amc.models import Blueprint
 from flower_amc.models.blueprint import placed
 from flower_amc.randomness import seeded_globals
@@ -78,7 +79,7 @@ class Inference:
         trained.method.__init__(self.method, self.blueprint)
         # It may have set weights of its own.
         self.model.eval().load_state_dict({**model.state_dict(), **trained.statistics})
-        vars(self.method).update(copy.deepcopy(trained.state))
+        vars(self.method).update(all_moved(copy.deepcopy(trained.state), blueprint.device))
         self.site = HeldOutSite(self, self.method.options)
 
     def learner(self, stages: slice, on_server: bool) -> Learner:
@@ -124,7 +125,7 @@ class Inference:
         except MissingInScoring:
             raise
         except Exception:
-            plain = self.model[: self.trained.cut](self.batch.inputs.clone()).cpu()
+            plain = self.model[: self.trained.cut](self.batch.inputs.clone())
             sent = rounds[0].first_sent
             if len(sent) == 1 and torch.equal(sent[0], plain):
                 return False

@@ -1,16 +1,18 @@
 """Some stages of the model, with their optimiser."""
 
 from contextlib import nullcontext
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import nn
 
 from flower_amc.clock.operations import Meter, Work
+from flower_amc.gpu import later, moved
 from flower_amc.models import Blueprint, load_weights, weights_of
 from flower_amc.models.blueprint import placed
-from flower_amc.models.stages import before_and_from_batchnorm, first_order_only
+from flower_amc.models.graphs import Graphed
+from flower_amc.models.layouts import LaidOut, one_plain_pass
 from flower_amc.models.weights import norms_of
 from flower_amc.strategy.optimizers import rate_factor, update
 from flower_amc.strategy.payloads import Weights, peek
@@ -24,7 +26,20 @@ class Fit(NamedTuple):
 def _laid_out_like(outputs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
     """As it would come from the next stage of a whole model, so that the bits are the same."""
     device = outputs.device
-    return gradient.to(device) if outputs.is_contiguous() else placed(gradient, device)
+    return moved(gradient, device) if outputs.is_contiguous() else placed(gradient, device)
+
+
+def _before_and_from_batchnorm(stages: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:
+    """The same layers in two sequences. A block that is no plain sequence stays whole."""
+    front, rest = list[nn.Module](), [stages]
+    while rest:
+        if type(rest[0]) in (nn.Sequential, LaidOut, Graphed) and (not front or norms_of(rest[0])):
+            rest[:1] = list(cast(nn.Sequential, rest[0]))
+        elif norms_of(rest[0]):
+            break
+        else:
+            front.append(rest.pop(0))
+    return nn.Sequential(*front), nn.Sequential(*rest)
 
 
 class Learner:
@@ -56,7 +71,7 @@ class Learner:
     @cached_property
     def parted_at_batchnorm(self) -> "tuple[Learner, Learner]":
         """The layers that treat each frame alone, and the rest. Both share its tensors."""
-        front, rest = before_and_from_batchnorm(self.module)
+        front, rest = _before_and_from_batchnorm(self.module)
         parts = Learner.__new__(Learner), Learner.__new__(Learner)
         parts[0]._hold(front, self.blueprint, self._is_first)
         parts[1]._hold(rest, self.blueprint, False)
@@ -79,17 +94,18 @@ class Learner:
         load_weights(self._tensors, peek(weights))
         self.optimizer_state, self.lr = {}, self.settings.lr
         for name, tensor in peek({} if optimizer_state is None else optimizer_state).items():
-            like = self.parameters[name.rpartition(":")[0]] if tensor.dim() else tensor
+            owner, _, kind = name.rpartition(":")
+            like = torch.zeros(()) if kind == "step" else self.parameters[owner]
             self.optimizer_state[name] = torch.empty_like(like).copy_(tensor)
         self._clear_gradients()
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """The outputs. Their graph is kept for `backward`."""
         inputs = placed(inputs.detach(), self.device).requires_grad_(not self._is_first)
-        bf16, kind = self.settings.precision == "bf16", "cuda" if inputs.is_cuda else "cpu"
+        bf16, kind = self.settings.precision == "bf16", self.device.type
         differs = bf16 or torch.is_autocast_enabled(kind)  # entering costs as much as a small layer
-        precision = torch.autocast(kind, torch.bfloat16, enabled=bf16) if differs else nullcontext()
-        with precision, first_order_only():
+        precision = partial(torch.autocast, kind, torch.bfloat16, bf16, cache_enabled=False)
+        with precision() if differs else nullcontext(), one_plain_pass():
             # A copy of a leaf, as a stage may begin with an in-place layer.
             outputs = self.module(inputs if self._is_first else inputs.clone()).float()
         self._graph = [inputs, outputs]
@@ -105,7 +121,7 @@ class Learner:
             parameter = self.parameters[name]
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-            parameter.grad += gradient.to(self.device)
+            parameter.grad += moved(gradient, self.device)
 
     def backward(self, gradient: torch.Tensor) -> torch.Tensor | None:
         """Carry the outputs' gradient back, adding to the parameters'. Returns the inputs'."""
@@ -117,9 +133,9 @@ class Learner:
     def backward_loss(self, inputs: torch.Tensor, labels: torch.Tensor) -> Fit:
         """Forward, cross-entropy (eq. 8) and backward, without a step."""
         logits = self.forward(inputs).requires_grad_()
-        loss = nn.functional.cross_entropy(logits, labels.to(self.device))
+        loss = nn.functional.cross_entropy(logits, moved(labels, self.device))
         gradient = self.backward(torch.autograd.grad(loss, logits)[0])
-        return Fit(loss.item(), gradient)
+        return Fit(later(loss), gradient)
 
     def step(self, progress: float) -> None:
         """Apply and clear the gradients (eq. 9), at `progress` from 0 to 1 through the run."""
@@ -138,7 +154,7 @@ class Learner:
         anchor = peek(anchor)
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
-                parameter.grad.add_(parameter - anchor[name].to(self.device), alpha=mu)
+                parameter.grad.add_(parameter - moved(anchor[name], self.device), alpha=mu)
 
     def _clear_gradients(self) -> None:
         for parameter in self.parameters.values():

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import entry_points
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from flower_amc.errors import InputError
+from flower_amc.gpu import all_moved
 from flower_amc.models import Blueprint
 from flower_amc.settings import Section, Settings
 from flower_amc.strategy.client import Client
@@ -46,7 +48,7 @@ def _is_data(value: Any) -> bool:
         return _is_data(list(peek(value).items()))
     if isinstance(value, list | tuple | set):
         return all(map(_is_data, value))
-    return isinstance(value, torch.Tensor | np.ndarray | np.generic | str | int | float | None)
+    return isinstance(value, torch.Tensor | np.ndarray | np.generic | str | Real | None)
 
 
 class Method(Strategy):
@@ -166,7 +168,7 @@ class Method(Strategy):
                 current.load(*value)
                 current.module.load_state_dict(value[0])
             else:
-                setattr(self, name, value)
+                setattr(self, name, all_moved(value, self.blueprint.device))
 
     def start(
         self,

@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from flower_amc.channel.arrays import entries_of, held_by, record_holding, tensors_of
 from flower_amc.channel.marks import LONE_TENSOR, OWN, Mark, mark
+from flower_amc.gpu import Later, now
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -53,14 +54,18 @@ def peek(weights: Weights) -> Weights:
     return weights
 
 
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_cpu:  # NumPy's call costs a third of torch's
+        return torch.from_numpy(tensor.numpy(force=True).copy())
+    return tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
+
+
 def to_record(value: torch.Tensor | Weights) -> ArrayRecord:
     """A snapshot."""
     if isinstance(value, Received) and value.record is not None:
         return value.record
     tensors = {LONE_TENSOR: value} if isinstance(value, torch.Tensor) else value
-    return record_holding(
-        {name: torch.from_numpy(t.numpy(force=True).copy()) for name, t in tensors.items()}
-    )
+    return record_holding({name: _copy_of(tensor) for name, tensor in tensors.items()})
 
 
 def from_record(record: ArrayRecord) -> Any:
@@ -122,7 +127,14 @@ def _are_equal(a: ArrayRecord, b: Any) -> bool:
     return all(t.dtype == second[k].dtype and torch.equal(t, second[k]) for k, t in first.items())
 
 
-def pack(payload: Mapping[str, Any], earlier: Mapping[str, Any] = {}) -> RecordDict:
+def _waits(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(isinstance(each, Later) for each in items)
+
+
+def pack(
+    payload: Mapping[str, Any], earlier: Mapping[str, Any] = {}, shares_gpu: bool = False
+) -> RecordDict:
     """A snapshot, which shares the records of an `earlier` one that it would only repeat."""
     content, scalars, measurements = RecordDict(), ConfigRecord(), {}
     for name, value in payload.items():
@@ -130,15 +142,16 @@ def pack(payload: Mapping[str, Any], earlier: Mapping[str, Any] = {}) -> RecordD
             content[name] = value.record
             mark(content, name, *value.kinds)
         elif isinstance(value, Marked):
-            measurements[name] = value.record
+            measurements[name] = now(value.record)
         elif isinstance(value, torch.Tensor | Mapping):
             record = to_record(value)
-            repeats = isinstance(earlier.get(name), ArrayRecord) and _are_equal(
-                record, earlier[name]
-            )
+            before = earlier.get(name) if getattr(value, "is_cpu", True) else None
+            repeats = isinstance(before, ArrayRecord) and _are_equal(record, before)
             content[name] = earlier[name] if repeats else record
+        elif shares_gpu and _waits(value):
+            entries_of(scalars)[name] = value
         elif value is not None:
-            scalars[name] = value.item() if isinstance(value, np.generic) else value
+            scalars[name] = value.item() if isinstance(value, np.generic) else now(value)
     content[_SCALARS] = scalars
     if measurements:
         content[_MEASUREMENTS] = ConfigRecord(measurements)

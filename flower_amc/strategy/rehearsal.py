@@ -9,8 +9,8 @@ import torch
 from flwr.app import RecordDict
 from torch import Tensor
 
-from flower_amc.channel.arrays import array_records, tensors_of
-from flower_amc.channel.marks import LABELS, Mark
+from flower_amc.channel.arrays import array_records, move_arrays, tensors_of
+from flower_amc.channel.marks import LABELS, SHARES_GPU, Mark
 from flower_amc.channel.passage import Passage
 from flower_amc.errors import RunError
 from flower_amc.link import Transmission
@@ -107,6 +107,7 @@ class OneBatchRound(Round):
         self.inference, self.clients = inference, [client]
         self.states: defaultdict[int, RecordDict] = defaultdict(RecordDict)
         self.stamp: dict[str, Any] = {"time": "", "number": number, "sent": Counter()}
+        self.stamp[SHARES_GPU] = True  # nothing is booked, so nothing is waited for
         self.passages: list[Passage] = []
         self.first_sent: list[Tensor] = []  # by the client, but for its labels
         self._arrived: list[Reply] = []
@@ -152,9 +153,11 @@ class OneBatchRound(Round):
         client = test.method.client(test.site, rows, call | {"scoring": True}, state)
         passage = UnbookedPassage(self._settings, index, state, self.stamp)
         self.passages.append(passage)
-        arrived = unpack(passage.carried(pack(payload), "downlink"))
+        move_arrays(content := pack(payload), test.blueprint.device)
+        arrived = unpack(passage.carried(content, "downlink"))
         with seeded_globals(self._settings.seed, "scoring", self.stamp["number"], handler):
             content = answer(client, handler, arrived)
+        move_arrays(content, test.blueprint.device, but=LABELS)
         self.first_sent = self.first_sent or [
             tensor
             for name, record in array_records(content).items()
@@ -162,4 +165,5 @@ class OneBatchRound(Round):
             if name != LABELS
         ]
         content = passage.carried(content, "uplink")
+        move_arrays(content, test.blueprint.device)
         return {"client": index, "frames": client.frames, "relative_size": 1.0, **unpack(content)}

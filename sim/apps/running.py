@@ -14,8 +14,9 @@ from flower_amc.errors import RunError
 from flower_amc.settings import Settings
 from sim.apps.link import client_on_link, in_one_call, report_link
 from sim.apps.loading import load_app
-from sim.engines.grid import Backend, EventGrid, Inline, server_context
+from sim.engines.grid import Backend, EventGrid, server_context
 from sim.engines.host import Simulation
+from sim.engines.inline import Inline
 from sim.engines.private_names import old_server_calling_through
 from sim.engines.ray_session import RayOptions, ray_session, require_ray
 from sim.runs.folder import claimed

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,7 @@ from typing import NamedTuple, Protocol
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from sim.engines.host import FIRST_NODE_ID, Host, Simulation
+from sim.engines.host import FIRST_NODE_ID, Simulation
 from sim.engines.private_names import (
     SERVER_NODE_ID,
     Run,
@@ -22,7 +21,7 @@ from sim.engines.private_names import (
     set_message_id,
     unavailable,
 )
-from sim.engines.wire import Records, Wire, array_bytes, from_wire, to_wire
+from sim.engines.wire import Wire, array_bytes, from_wire, to_wire
 
 _MOST_BYTES_IN_FLIGHT = 1 << 26  # beyond the two messages that each worker may always have
 _MOST_IN_FLIGHT = 512
@@ -34,28 +33,9 @@ Delivery = tuple[int, str, Wire]  # node, kind of message, message
 
 class Backend(Protocol):
     workers: int  # 0 if it works in the caller's thread
+    shares_memory: bool  # with the server, so that a message's objects arrive as they are
 
     def submit(self, deliveries: list[Delivery]) -> list[Future[Wire]]: ...
-
-
-class Inline:
-    """Calls the ClientApp in this process."""
-
-    workers = 0
-
-    def __init__(self, simulation: Simulation) -> None:
-        self.host = Host(simulation)
-        self.states: dict[int, Records] = {}
-        self._alone = threading.Lock()  # Flower's old server calls from several threads
-
-    def submit(self, deliveries: list[Delivery]) -> list[Future[Wire]]:
-        futures: list[Future[Wire]] = []
-        for node, _, wire in deliveries:
-            with self._alone:
-                reply, self.states[node] = self.host.handle(wire, self.states.get(node, {}))
-            futures.append(Future())
-            futures[-1].set_result(reply)
-        return futures
 
 
 class _Pushed(NamedTuple):
@@ -71,6 +51,7 @@ class EventGrid(Grid):
     def __init__(self, backend: Backend, simulation: Simulation) -> None:
         become_part_of(simulation.run_id)
         self._backend, self._run = backend, Run.create_empty(simulation.run_id)
+        self.shares_memory = backend.shares_memory
         self._nodes = range(FIRST_NODE_ID, FIRST_NODE_ID + simulation.nodes)
         self._ids = map(str, itertools.count(1))
         self._pushed: dict[str, _Pushed] = {}

@@ -31,6 +31,10 @@ def _converted(parcels: list[Parcel], convert: Callable[[Any], Any]) -> list[Par
     ]
 
 
+def _on_host(tensors: Frozen) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+
+
 def _aligned(size: int) -> int:
     return size + -size % _ALIGNMENT
 
@@ -97,7 +101,7 @@ class Lane:
     def _put(self, data: Data) -> Any:
         if isinstance(data, bytes):
             return _OutOfBand(data) if len(data) > _LARGE_BYTES else data
-        return {name: tensor.numpy() for name, tensor in data.items()}  # quicker to pickle
+        return _on_host(data)  # quicker to pickle
 
     def _get(self, place: Any) -> Data:
         if isinstance(place, bytes):
@@ -144,7 +148,7 @@ class MemoryLane(Lane):
             start = self._reserve(len(data))
             self._memory[start : start + len(data)] = data
             return slice(start, start + len(data))
-        arrays = {name: tensor.numpy() for name, tensor in data.items()}
+        arrays = _on_host(data)
         layout, size = _layout(tuple([(name, a.shape, a.dtype) for name, a in arrays.items()]))
         start = self._reserve(size)
         for name, shape, dtype, offset in layout:

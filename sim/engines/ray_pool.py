@@ -57,6 +57,8 @@ class RayPool:
     in its batch, and a worker's death is an error reply. Otherwise its messages are redone.
     """
 
+    shares_memory = False
+
     def __init__(
         self,
         simulation: Simulation,

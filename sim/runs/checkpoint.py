@@ -11,6 +11,7 @@ import torch
 from flwr.app import ArrayRecord
 
 from flower_amc.errors import InputError
+from flower_amc.gpu import Later, now
 from flower_amc.strategy.payloads import Received, peek, to_record
 
 
@@ -34,8 +35,8 @@ def dumps(state: Mapping[str, Any]) -> bytes:
         for kind in (list, tuple, set):
             if isinstance(value, kind):
                 return {kind.__name__: [skeleton(item) for item in value]}
-        if value is None or isinstance(value, str | int | float):
-            return value
+        if value is None or isinstance(value, str | int | float | Later):
+            return now(value)
         raise TypeError(
             f"a checkpoint holds tensors, numbers and text, not a {type(value).__name__}"
         )

@@ -18,10 +18,12 @@ from flower_amc.settings.sources import read_source
 from sim import client_app
 from sim.client_app import Supplies, forget_earlier_runs
 from sim.engines import ENGINES
-from sim.engines.grid import Inline, serve
+from sim.engines.grid import serve
 from sim.engines.host import Simulation
+from sim.engines.inline import Inline, SideBySide
 from sim.engines.ray_session import RayOptions, ray_session, require_ray
 from sim.engines.stock import run_on_flower
+from sim.methods import is_all_built_in
 from sim.process import keep_freed_memory
 from sim.progress import Advance, Progress
 from sim.runs import checkpoint, format_1, formats
@@ -64,6 +66,19 @@ def _contained() -> Iterator[None]:
         forget_earlier_runs()
 
 
+def _fitting_in_memory(workers: int, each_bytes: int) -> int:
+    return max(1, min(workers, memory_bytes() // 2 // max(1, each_bytes)))
+
+
+def _inline(job: Job, simulation: Simulation) -> Inline:
+    """A plug-in may use the global generators, or keep state in its module."""
+    settings, threads = job.settings, job.settings.threads.client or 1
+    workers = min(settings.participants, (settings.threads.server or 1) // threads)
+    workers = _fitting_in_memory(workers, 2 * job.trainer_bytes)
+    can = job.method.parallel and is_all_built_in(settings) and job.blueprint.device.type == "cpu"
+    return SideBySide(simulation, workers, threads) if can and workers > 1 else Inline(simulation)
+
+
 def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advance) -> None:
     settings, server = job.settings, for_job(job, write, advance)
     assert job.dataset
@@ -74,7 +89,8 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
     threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"
     with _contained():
         if engine == "inline":
-            serve(server, Inline(simulation), simulation)
+            with _inline(job, simulation) as backend:
+                serve(server, backend, simulation)
             return
         with ray_session(ray):
             if engine == "flower":
@@ -86,8 +102,7 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
 
             workers = settings.participants if job.method.parallel else 1
             if "address" not in ray.init_args:
-                fitting = memory_bytes() // 2 // (2 * job.trainer_bytes + _WORKER_BYTES)
-                workers = max(1, min(workers, fitting))
+                workers = _fitting_in_memory(workers, 2 * job.trainer_bytes + _WORKER_BYTES)
             reserved = ray.client_resources.get("num_cpus", threads)
             gpus = ray.client_resources.get("num_gpus", 0 if settings.device == "cpu" else None)
             with RayPool(simulation, workers, reserved, gpus) as pool:

@@ -60,7 +60,9 @@ class Loop:
         self.job, self.settings, self.method, self.write = job, job.settings, job.method, write
         self.rounds, self.last_steps = self.method.schedule(self.settings)
         clients = {node: index for index, node in enumerate(roll.nodes)}
-        self.grid = ChannelGrid(grid, self.settings, clients, len(job.blueprint.classes))
+        self.grid = ChannelGrid(
+            grid, self.settings, clients, len(job.blueprint.classes), job.blueprint.device
+        )
         self.federation = Federation(
             self.grid,
             roll.nodes,
@@ -148,6 +150,7 @@ class Loop:
         at.rounds_timeless = at.rounds_timeless + 1 if is_timeless else 0
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
+        self.grid.ledger.complete(also=losses)  # the round's one wait for a GPU
         at.steps += len(losses)
         at.rounds_unchanged += not losses
         at.loss_sum += sum(float(loss) for loss in losses if loss is not None)

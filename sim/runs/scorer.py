@@ -120,7 +120,7 @@ class Scorer:
             inputs = inputs_of(self.job.dataset.validation.iq[:64], self.job.blueprint)
             with evaluating(module):
                 values["smashed"] = module[: self.job.settings.model.cut](inputs).flatten()
-        sampled = {k: v[:: len(v) // 50_000 | 1].cpu().numpy() for k, v in values.items()}
+        sampled = {k: v[:: len(v) // 50_000 | 1].numpy(force=True) for k, v in values.items()}
         return {
             name: [float(f"{q:.4g}") for q in np.quantile(sample, _QUANTILES)]
             for name, sample in sampled.items()

@@ -8,8 +8,9 @@ from flwr.clientapp import ClientApp
 from flower_amc.channel import ChannelGrid, Mark, channel_mod, mark
 from flower_amc.errors import RunError
 from flower_amc.settings.sources import build
-from sim.engines.grid import EventGrid, Inline
+from sim.engines.grid import EventGrid
 from sim.engines.host import Simulation
+from sim.engines.inline import Inline
 
 # Noise variances: 0.1 up, 0.01 down, 0.001 on the relay.
 SETTINGS = build({"link.power": "paper", "downlink.snr-db": 0, "relay.snr-db": 10})

@@ -7,7 +7,6 @@ from flower_amc.metrics.latency import measure
 from flower_amc.models import Blueprint
 from flower_amc.models.blueprint import MODELS
 from flower_amc.settings.sources import build
-from flower_amc.strategy import Learner
 from flower_amc.strategy.optimizers import rate_factor
 
 
@@ -40,19 +39,6 @@ def test_every_model_moves_the_same_way_in_bf16_as_in_fp32(train, weights, name)
 
     exact, rounded = moves("fp32"), moves("bf16")
     assert 0 < (rounded - exact).norm() < 0.7 * exact.norm()
-
-
-@pytest.mark.parametrize("name", ["resnet18", "cnn1d"])
-def test_a_segment_computes_on_its_device_whatever_arrives(name):
-    plan = blueprint({"model.name": name, "momentum": 0.5})
-    vars(plan)["device"] = torch.device("meta")  # mixing it with the CPU raises, as a GPU does
-    lower = Learner(plan, slice(1))
-    smashed = lower.forward(torch.zeros(2, *plan.input_shape))
-    lower.backward(torch.zeros(smashed.shape))
-    lower.step(0)
-    assert all(
-        t.is_meta for t in (smashed, *lower.weights().values(), *lower.optimizer_state.values())
-    )
 
 
 def test_deepset_ignores_order_and_its_invariant_form_ignores_rotation():

@@ -9,8 +9,9 @@ import sim
 from flower_amc.errors import InputError, RunError
 from flower_amc.models import weights_of
 from sim import client_app, server_app
-from sim.engines.grid import EventGrid, Inline, serve
+from sim.engines.grid import EventGrid, serve
 from sim.engines.host import Simulation
+from sim.engines.inline import Inline
 from strategies.central import CentAMC
 from strategies.fedavg import FedeAMC
 from strategies.fedbn import FedBN

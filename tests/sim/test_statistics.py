@@ -13,7 +13,8 @@ from flower_amc.errors import InputError
 from flower_amc.settings import load_settings
 from sim import client_app
 from sim.engines import host
-from sim.engines.grid import Inline, serve
+from sim.engines.grid import serve
+from sim.engines.inline import Inline
 from sim.runs.folder import RunFolder
 from sim.runs.job import prepare
 from sim.server_app import for_job

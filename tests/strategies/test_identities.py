@@ -9,7 +9,7 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from flower_amc import caches
 from flower_amc.data import load_dataset, partition, render
 from flower_amc.models import Blueprint, weights_of
-from flower_amc.models.stages import first_order_only
+from flower_amc.models.layouts import one_plain_pass
 from flower_amc.randomness import generator
 from flower_amc.strategy import Average
 from flower_amc.threads import computing
@@ -29,7 +29,7 @@ def plain_loop(settings, turns, mu=0.0):
     optimizer = OPTIMIZERS[settings.optimizer](
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, **extra
     )
-    with computing(1), first_order_only():
+    with computing(1), one_plain_pass():
         for number, client, step in turns:
             rng = generator("batch", settings.seed, number, client, step)
             rows = shares[client][

@@ -26,7 +26,7 @@ class ConventionalClient(Client):
         if "clipping_norm" in asked:
             start = peek(weights)
             shown = real_floats(trained) if private else learner.parameters
-            moves = {name: trained[name].cpu() - start[name] for name in shown}
+            moves = {name: trained[name] - start[name] for name in shown}
             norm = math.hypot(*(float(move.norm()) for move in moves.values()))
             clipped = int(norm > asked["clipping_norm"])
             if clipped:

@@ -10,12 +10,14 @@ from torch.nn.functional import conv2d
 from torch.nn.utils import prune
 
 from flower_amc.models import Blueprint
-from flower_amc.models.stages import LargeMaps, SmallMaps, first_order_only
-from flower_amc.models.volumes import Conv, Norm, Regroup
+from flower_amc.models.heap_guard import Projection
+from flower_amc.models.layouts import LaidOut, one_plain_pass
+from flower_amc.models.resnet import resnet18
+from flower_amc.models.volumes import Regroup, convolved
 from flower_amc.settings.sources import build
 from flower_amc.threads import computing
 
-PLAIN = {Conv: nn.Conv2d, Norm: nn.BatchNorm2d, LargeMaps: nn.Sequential, SmallMaps: nn.Sequential}
+PLAIN = {Projection: nn.Conv2d, LaidOut: nn.Sequential}
 CPU = torch.backends.cpu.get_cpu_capability()
 
 
@@ -24,7 +26,7 @@ def resnet(width):
     settings = build({"model.width": width, "device": "cpu"})
     model = Blueprint(settings, ("a", "b", "c"), 128).build()
     for layer in model.modules():
-        if isinstance(layer, Norm):  # as noise leaves them: some scales are negative
+        if isinstance(layer, nn.BatchNorm2d):  # as noise leaves them: some scales are negative
             nn.init.normal_(layer.weight, 0.5, 0.5)
             nn.init.normal_(layer.bias, 0, 0.3)
     return model
@@ -37,7 +39,7 @@ def in_plain_layers(model):
     return plain
 
 
-@first_order_only()
+@one_plain_pass()
 def trained_once(stage, inputs):
     inputs = inputs.clone().requires_grad_()
     outputs = stage(inputs)
@@ -72,7 +74,7 @@ def test_each_convolution_of_volumes_is_torchs_forward_and_back(width, batch, th
             exact = conv2d(maps.double(), conv.weight.double(), None, conv.stride, conv.padding)
             gradient = torch.randn(exact.shape)
             with computing(threads):
-                ours = Regroup.apply(conv(Regroup.apply(maps)))
+                ours = Regroup.apply(convolved(conv, Regroup.apply(maps)))
                 both = [
                     (y, *torch.autograd.grad(y, (maps, conv.weight), gradient.to(y)))
                     for y in (ours, exact)
@@ -91,9 +93,10 @@ def test_narrow_models_train_on_a_cpu_with_avx2_alone(shell, tiny_file, monkeypa
 def test_gradients_pass_through_a_narrow_model_in_eval_mode_with_avx2_alone(shell, monkeypatch):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     script = """import torch
-from flower_amc.models.resnet import resnet18
+import sim
 torch.set_num_threads(1)
-model = torch.nn.Sequential(*resnet18(3, 4)).to(memory_format=torch.channels_last).eval()
+keys = {"model.width": 4, "speedup": "none", "data.frames-per-class": 20}
+model = sim.blueprint("quick", keys).build().eval()
 for _ in range(30):
     model(torch.randn(8, 1, 64, 64)).sum().backward()
 print(all(parameter.grad.isfinite().all() for parameter in model.parameters()))
@@ -110,8 +113,34 @@ def test_each_stage_gives_torchs_outputs_gradients_and_statistics(width, batch):
         maps = stage(maps).detach()
 
 
+def test_the_reference_is_torchs_own_layers_and_the_step_can_be_left_off():
+    kinds = {type(layer) for stage in resnet18(3, 8) for layer in stage.modules()}
+    assert {kind.__name__ for kind in kinds if "torch" not in kind.__module__} == {
+        "Residual",
+        "Mean",
+    }
+    plain, quick = (
+        Blueprint(build({"speedup": speedup, "device": "cpu"}), ("a", "b"), 128).build()
+        for speedup in ("none", "layouts")
+    )
+    assert [LaidOut in map(type, model) for model in (plain, quick)] == [False, True]
+    images = torch.randn(6, 1, 64, 64)
+    (values, gradients), exact = trained_once(quick, images), trained_once(plain, images)
+    assert_near(values, exact[0], 1e-4)
+    assert_near(gradients, exact[1], 5e-2)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("width", "batch"), [(3, 1), (16, 40)])
+def test_scoring_with_batchnorm_folded_away_gives_torchs_logits(width, batch):
+    model, images = resnet(width), torch.randn(batch, 1, 64, 64)
+    model(torch.randn(8, 1, 64, 64))  # statistics to fold
+    exact = in_plain_layers(model).eval().double()(images.double())
+    assert_near([model.eval()(images)], [exact], 1e-5)
+
+
 @pytest.mark.skipif(not CPU.startswith("AVX"), reason="the layouts are for x86")
-@first_order_only()
+@one_plain_pass()
 def test_the_quick_layouts_are_in_use():
     first, _, third, *_ = resnet(16)
     assert "Regroup" in third(torch.randn(2, 32, 8, 8)).grad_fn.name()
@@ -158,7 +187,7 @@ def test_second_derivatives_are_torchs():
     assert (curvature(model) - theirs).norm() < 5e-2 * theirs.norm()
 
 
-@first_order_only()
+@one_plain_pass()
 @pytest.mark.parametrize("name", ["0.0.weight", "0.5.body.3.weight", "0.5.body.4.bias"])
 def test_a_weight_that_is_not_finite_shows_in_the_loss(name):
     model = resnet(16)

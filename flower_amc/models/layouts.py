@@ -1,0 +1,159 @@
+"""A step that makes ResNet's stages quicker on a CPU. The model is the same without it.
+
+Its layers stay torch's own. A stage takes and gives ordinary tensors, and in between works in the
+memory layout that is quickest for its maps, which changes the values only by rounding.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flower_amc.models import volumes
+from flower_amc.models.heap_guard import Projection
+from flower_amc.models.resnet import Residual
+
+_BLOCK = 16  # channels in an AVX-512 register
+_INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+_WIDEST_VOLUME = 16 if _INSTRUCTIONS == "AVX512" else 8  # of a stage's input
+_CONVOLUTIONS = nn.Conv2d, Projection
+
+in_one_plain_pass = ContextVar("in_one_plain_pass", default=False)
+
+
+@contextmanager
+def one_plain_pass() -> Iterator[None]:
+    """Promise that a pass has at most one backward pass, whose gradients nobody differentiates."""
+    token = in_one_plain_pass.set(True)
+    try:
+        yield
+    finally:
+        in_one_plain_pass.reset(token)
+
+
+def with_layouts(model: nn.Sequential) -> None:
+    for stage in model:
+        if type(stage) is nn.Sequential and any(type(layer) is Residual for layer in stage):
+            stage.__class__ = LaidOut
+
+
+def _is_as_built(layer: Any) -> bool:
+    """A layer that a plug-in has changed, pruned or hooked expects ordinary maps."""
+    kind, own = type(layer), layer._parameters
+    if layer._forward_hooks or layer._forward_pre_hooks:
+        return False
+    if layer._backward_hooks or layer._backward_pre_hooks or "forward" in vars(layer):
+        return False
+    if kind in _CONVOLUTIONS:
+        (side, _), (stride, _) = layer.kernel_size, layer.stride
+        found = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
+        built = (side, side), (stride, stride), (side // 2, side // 2), (1, 1), 1
+        return found == built and layer.padding_mode == "zeros" and own.get("bias", 0) is None
+    if kind is nn.BatchNorm2d:
+        return bool(layer.affine and layer.track_running_stats and layer.momentum)
+    if kind is nn.MaxPool2d:
+        return (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (3, 2, 1, 1)
+    return kind in (Residual, nn.Sequential, nn.ReLU, nn.Identity)
+
+
+def _tensors(norm: Any) -> tuple[Any, Any, Any, Any]:
+    """Scale, shift, mean and variance, without Module's slow look-up of each."""
+    own, buffers = norm._parameters, norm._buffers
+    return own["weight"], own["bias"], buffers["running_mean"], buffers["running_var"]
+
+
+def _trained(layer: Any, x: Tensor, convolve: Callable[[Any, Tensor], Tensor]) -> Tensor:
+    kind = type(layer)
+    if kind is nn.BatchNorm2d:  # it takes volumes too; nothing reads its count of batches
+        return torch.batch_norm(x, *_tensors(layer), True, layer.momentum, layer.eps, False)
+    if kind in _CONVOLUTIONS:
+        return convolve(layer, x)
+    if kind is Residual:
+        outputs = _trained(layer.body, x, convolve)
+        return outputs.add_(_trained(layer.shortcut, x, convolve)).relu_()
+    if not isinstance(layer, nn.Sequential):
+        return layer.forward(x)
+    for inner in layer:
+        x = _trained(inner, x, convolve)
+    return x
+
+
+def _scored(layer: Any, x: Tensor) -> Tensor:
+    """Each BatchNorm is folded into the convolution before it, where that is the smaller."""
+    if type(layer) is Residual:
+        return _scored(layer.body, x).add_(_scored(layer.shortcut, x)).relu_()
+    if not isinstance(layer, nn.Sequential):
+        return layer.forward(x)
+    rest: list[Any] = list(layer)
+    while rest:
+        first, folds = rest.pop(0), bool(rest) and type(rest[0]) is nn.BatchNorm2d
+        if folds and type(first) in _CONVOLUTIONS and first.weight.numel() < x.numel():
+            scale, shift, mean, variance = _tensors(norm := rest.pop(0))
+            scale = scale * (variance + norm.eps).rsqrt()
+            weight, bias = first.weight * scale.view(-1, 1, 1, 1), shift - mean * scale
+            x = nn.functional.conv2d(x, weight, bias, first.stride, first.padding)
+        else:
+            x = _scored(first, x)
+    return x
+
+
+def _as_it_is(layer: nn.Module, maps: Tensor) -> Tensor:
+    return layer.forward(maps)
+
+
+class LaidOut(nn.Sequential):
+    def _own_layers(self, maps: Tensor) -> list[Any]:
+        """None unless all can work in a layout of ours."""
+        if not (
+            maps.is_cpu
+            and maps.dim() == 4
+            and _INSTRUCTIONS.startswith("AVX")
+            and torch.backends.mkldnn.is_available()
+            and torch.backends.mkldnn.enabled
+            # In bf16, oneDNN 3.12 gets the weights' gradient of 2×2 volumes wrong.
+            and not torch.is_autocast_enabled("cpu")
+            and not torch.compiler.is_compiling()
+            and not nn.modules.module._has_any_global_hook()
+        ):
+            return []
+        layers: list[Any] = list(self)
+        for layer in layers:  # `modules()` would take a hundredth of a step
+            if layer.training != self.training or not _is_as_built(layer):
+                return []
+            layers += layer._modules.values()
+        return layers
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and input.dim() == 4:  # whatever came before, so that a cut changes no bit
+            input = input.contiguous(memory_format=torch.channels_last)
+        layers = self._own_layers(input)
+        if not layers or (torch.is_grad_enabled() and not self.training):
+            return super().forward(input)
+        if not self.training:
+            return _scored(self, input)
+        if any(type(layer) is nn.MaxPool2d for layer in layers):
+            return self._large(input, [each for each in layers if type(each) is nn.BatchNorm2d])
+        if input.shape[-1] <= _WIDEST_VOLUME and len(input) % 2 == 0:
+            regrouped = volumes.Regroup.apply
+            return regrouped(_trained(self, regrouped(input), volumes.convolved))
+        return _trained(self, input, _as_it_is)
+
+    def _large(self, maps: Tensor, norms: list[Any]) -> Tensor:
+        """In oneDNN's blocked layout, where it normalises and pools quicker than torch."""
+        if not (
+            _INSTRUCTIONS == "AVX512"  # with AVX2, the stem's blocked kernel is far slower
+            and in_one_plain_pass.get()
+            and maps.dtype == torch.float32
+            and norms
+            and norms[0].num_features % _BLOCK == 0
+        ):
+            return _trained(self, maps, _as_it_is)
+        outputs = _trained(self, maps.to_mkldnn(), _as_it_is).to_dense()
+        # oneDNN's ReLU turns NaN into 0, which would hide a diverged run from the loss.
+        with torch.no_grad():
+            total = torch.cat([each for norm in norms for each in _tensors(norm)]).sum()
+        return outputs if math.isfinite(total) else outputs * torch.nan
