@@ -1,6 +1,8 @@
 """What a run changes in its process, for as long as it lasts."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -75,5 +77,6 @@ def freed_memory_kept() -> Iterator[None]:
 def take_over_process() -> None:
     """For a command, whose process is its own."""
     os.environ.update(unless_chosen(BRIEF_SPINNING | NO_TELEMETRY))
+    atexit.register(gc.freeze)  # or Python walks all of torch's objects as it exits
     keep_freed_memory()
     _tune_glibc((_M_ARENA_MAX, 1))

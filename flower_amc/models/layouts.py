@@ -4,6 +4,7 @@ Its layers stay torch's own. A stage takes and gives ordinary tensors, and in be
 memory layout that is quickest for its maps, which changes the values only by rounding.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from flower_amc.models import volumes
 from flower_amc.models.heap_guard import Projection
 from flower_amc.models.resnet import Residual
+from flower_amc.models.winograd import TILE, Winograd
 
 _BLOCK = 16  # channels in an AVX-512 register
 _INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
@@ -75,7 +77,7 @@ def _trained(layer: Any, x: Tensor, convolve: Callable[[Any, Tensor], Tensor]) -
     if kind is Residual:
         outputs = _trained(layer.body, x, convolve)
         return outputs.add_(_trained(layer.shortcut, x, convolve)).relu_()
-    if not isinstance(layer, nn.Sequential):
+    if not isinstance(layer, nn.Sequential | list):
         return layer.forward(x)
     for inner in layer:
         x = _trained(inner, x, convolve)
@@ -103,6 +105,24 @@ def _scored(layer: Any, x: Tensor) -> Tensor:
 
 def _as_it_is(layer: nn.Module, maps: Tensor) -> Tensor:
     return layer.forward(maps)
+
+
+def _winograd_pays(channels: int) -> bool:
+    """With AVX-512, MKL's products can be far slower than oneDNN's convolutions."""
+    few_threads = torch.get_num_threads() <= 2  # its products are small to share out
+    return (
+        _INSTRUCTIONS == "AVX2"
+        and channels >= 64
+        and few_threads
+        and torch.backends.mkl.is_available()
+    )
+
+
+def _by_winograd(layer: nn.Conv2d, values: Tensor) -> Tensor:
+    height, width = values.shape[2:4]
+    if (layer.kernel_size, layer.stride, height, width % TILE) == ((3, 3), (1, 1), width, 0):
+        return Winograd.apply(values, layer.weight)
+    return volumes.convolved(layer, values)
 
 
 class LaidOut(nn.Sequential):
@@ -135,23 +155,23 @@ class LaidOut(nn.Sequential):
             return super().forward(input)
         if not self.training:
             return _scored(self, input)
-        if any(type(layer) is nn.MaxPool2d for layer in layers):
-            return self._large(input, [each for each in layers if type(each) is nn.BatchNorm2d])
-        if input.shape[-1] <= _WIDEST_VOLUME and len(input) % 2 == 0:
-            regrouped = volumes.Regroup.apply
-            return regrouped(_trained(self, regrouped(input), volumes.convolved))
-        return _trained(self, input, _as_it_is)
+        norms = [layer for layer in layers if type(layer) is nn.BatchNorm2d]
+        is_plain = in_one_plain_pass.get() and input.dtype == torch.float32 and bool(norms)
+        pools = [layer for layer in layers if type(layer) is nn.MaxPool2d]
+        # With AVX2, the stem's blocked kernel is far slower.
+        if pools and is_plain and _INSTRUCTIONS == "AVX512" and norms[0].num_features % _BLOCK == 0:
+            return self._blocked(input, norms)
+        stem = list(itertools.takewhile(lambda layer: type(layer) is not Residual, self))
+        maps, blocks = _trained(stem, input, _as_it_is), list(self)[len(stem) :]
+        by_winograd = is_plain and _winograd_pays(norms[-1].num_features)
+        is_small = not stem and maps.shape[-1] <= _WIDEST_VOLUME
+        if len(maps) % 2 or not (by_winograd or is_small) or not set(pools) <= set(stem):
+            return _trained(blocks, maps, _as_it_is)
+        convolve = _by_winograd if by_winograd else volumes.convolved
+        return volumes.Regroup.apply(_trained(blocks, volumes.Regroup.apply(maps), convolve))
 
-    def _large(self, maps: Tensor, norms: list[Any]) -> Tensor:
-        """In oneDNN's blocked layout, where it normalises and pools quicker than torch."""
-        if not (
-            _INSTRUCTIONS == "AVX512"  # with AVX2, the stem's blocked kernel is far slower
-            and in_one_plain_pass.get()
-            and maps.dtype == torch.float32
-            and norms
-            and norms[0].num_features % _BLOCK == 0
-        ):
-            return _trained(self, maps, _as_it_is)
+    def _blocked(self, maps: Tensor, norms: list[Any]) -> Tensor:
+        """In oneDNN's own layout, where it normalises and pools quicker than torch."""
         outputs = _trained(self, maps.to_mkldnn(), _as_it_is).to_dense()
         # oneDNN's ReLU turns NaN into 0, which would hide a diverged run from the loss.
         with torch.no_grad():

@@ -29,6 +29,19 @@ def _laid_out_like(outputs: torch.Tensor, gradient: torch.Tensor) -> torch.Tenso
     return moved(gradient, device) if outputs.is_contiguous() else placed(gradient, device)
 
 
+class _WithGradient(torch.autograd.Function):
+    """A scalar with this gradient. `backward(gradient)` would import SymPy, for half a second."""
+
+    @staticmethod
+    def forward(ctx: Any, outputs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        ctx.gradient = gradient
+        return outputs.new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return vars(ctx).pop("gradient"), None
+
+
 def _before_and_from_batchnorm(stages: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:
     """The same layers in two sequences. A block that is no plain sequence stays whole."""
     front, rest = list[nn.Module](), [stages]
@@ -126,16 +139,20 @@ class Learner:
     def backward(self, gradient: torch.Tensor) -> torch.Tensor | None:
         """Carry the outputs' gradient back, adding to the parameters'. Returns the inputs'."""
         (inputs, outputs), self._graph = self._graph, []
+        if gradient.shape != outputs.shape:
+            raise ValueError(f"the gradient has shape {gradient.shape}, not {outputs.shape}")
         if outputs.requires_grad:
-            outputs.backward(_laid_out_like(outputs, gradient))
+            _WithGradient.apply(outputs, _laid_out_like(outputs, gradient)).backward()
         return inputs.grad
 
     def backward_loss(self, inputs: torch.Tensor, labels: torch.Tensor) -> Fit:
         """Forward, cross-entropy (eq. 8) and backward, without a step."""
-        logits = self.forward(inputs).requires_grad_()
+        self.forward(inputs)
+        (inputs, logits), self._graph = self._graph, []
         loss = nn.functional.cross_entropy(logits, moved(labels, self.device))
-        gradient = self.backward(torch.autograd.grad(loss, logits)[0])
-        return Fit(later(loss), gradient)
+        if loss.requires_grad:
+            loss.backward()
+        return Fit(later(loss), inputs.grad)
 
     def step(self, progress: float) -> None:
         """Apply and clear the gradients (eq. 9), at `progress` from 0 to 1 through the run."""

@@ -92,6 +92,7 @@ def ray_kept_to_this_machine() -> Iterator[None]:
     AuthenticationTokenLoader.instance().reset_cache()
     with (
         replaced(node.Node, "start_api_server", _nothing),
+        replaced(node.Node, "start_monitor", _nothing),  # the autoscaler
         replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield
@@ -111,3 +112,13 @@ def ray_leaving_signals_to_us() -> Iterator[None]:
         replaced(services, "ConsolePopen", apart),
     ):
         yield
+
+
+def shut_ray_down_at_once() -> None:
+    """It would give its node a second to end, and then kill it all the same."""
+    import ray
+    from ray._private.node import Node
+
+    kill = Node.kill_all_processes
+    with replaced(Node, "kill_all_processes", lambda node, **_: kill(node, False, wait=True)):
+        ray.shutdown()

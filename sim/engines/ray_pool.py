@@ -16,6 +16,7 @@ from sim.engines.fitting import fit_workers
 from sim.engines.grid import Delivery
 from sim.engines.host import Simulation, error_reply
 from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.lines import Line, PipeLine
 from sim.engines.private_names import ErrorCode
 from sim.engines.wire import Records, Wire
 from sim.engines.worker import Worker
@@ -41,13 +42,14 @@ class _Seat:
     actor: Any
     last_node: int | None = None  # while it is idle: whose state, and perhaps graph, it holds
     own_job: _Job | None = None  # that node's next
-    lane: Lane | None = None
+    ways: tuple[Lane, Line] | None = None
 
-    def open_lane(self) -> Lane:
-        if not hasattr(os, "memfd_create"):
-            return Lane()
-        lane, address = MemoryLane.create()
-        return lane if ray.get(self.actor.join.remote(*address)) else Lane()
+    def open_ways(self) -> tuple[Lane, Line]:
+        if hasattr(os, "memfd_create"):
+            lane, address = MemoryLane.create()
+            if ray.get(self.actor.join.remote(*address)):
+                return lane, PipeLine(self.actor)
+        return Lane(), Line(self.actor)
 
 
 class RayPool:
@@ -151,15 +153,15 @@ class RayPool:
 
     def _call(self, seat: _Seat, batch: list[_Job], held: int | None) -> None:
         """What is dealt with leaves `batch`."""
-        lane = seat.lane = seat.lane or seat.open_lane()
+        lane, line = seat.ways = seat.ways or seat.open_ways()
         calls = [
             (job.wire, None if at == 0 and job.node == held else self._states.get(job.node, {}))
             for at, job in enumerate(batch)
         ]
         patience_s = 2 * _BATCH_SECONDS if self._as_flower else None
-        pending = seat.actor.handle.remote(*lane.stow_call(calls), patience_s)
+        progress = line.call("handle", *lane.stow_call(calls), patience_s)
         while batch:
-            replies, given_up, seconds = ray.get(pending)
+            replies, given_up, seconds = progress
             answered = list(zip(batch, lane.fetch_replies(replies), strict=False))
             with self._changed:
                 self._seconds[batch[0].kind] = seconds / max(1, len(replies))
@@ -169,7 +171,7 @@ class RayPool:
                     seat.last_node = answered[-1][0].node
                 self._settle(answered)
             if batch:
-                pending = seat.actor.finish.remote()
+                progress = line.call("finish")
 
     def _settle(self, answered: list[tuple[_Job, Parcel]]) -> None:
         for job, (reply, state) in answered:
@@ -188,7 +190,7 @@ class RayPool:
             if self._closed:
                 return self._fail(batch, RunError("The run has ended."))
             ray.kill(seat.actor)
-            seat.actor, seat.lane = self._spawn(), None
+            seat.actor, seat.ways = self._spawn(), None
             for job in batch:
                 job.deaths += 1
             if self._as_flower and len(batch) == 1:

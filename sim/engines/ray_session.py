@@ -23,6 +23,7 @@ from sim.engines.private_names import (
     ray_in_this_environment,
     ray_kept_to_this_machine,
     ray_leaving_signals_to_us,
+    shut_ray_down_at_once,
 )
 from sim.process import BRIEF_SPINNING, NO_TELEMETRY, environment, unless_chosen
 
@@ -32,6 +33,15 @@ _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the fir
 _JEMALLOC = {
     "RAY_LD_PRELOAD_ON_WORKERS": "1",
     "MALLOC_CONF": "dirty_decay_ms:-1,oversize_threshold:0,thp:always",
+}
+
+_WITHOUT_WAITING = {
+    "RAY_worker_niceness": "0",  # Ray would run its workers at a low priority
+    # A node tries its own store before that is up, and would then sleep for a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "10",
+    "RAY_raylet_client_num_connect_attempts": "1000",
+    "RAY_enable_metrics_collection": "0",  # for a dashboard, which there is not
+    "RAY_task_events_report_interval_ms": "0",
 }
 
 # Ray's agents outlive a killed driver by a minute. This ends them as soon as its pipe closes.
@@ -105,7 +115,7 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
         # would hide ours.
         empty = stack.enter_context(tempfile.TemporaryDirectory())
         ending = stack.enter_context(contextlib.ExitStack())
-        stack.callback(ray.shutdown)
+        stack.callback(shut_ray_down_at_once)
         others = set(psutil.Process().children(recursive=True))
         with _stops_deferred():
             try:
@@ -130,8 +140,7 @@ def ray_session(options: RayOptions, jemalloc: bool = True) -> Iterator[None]:
 
 
 def _local_environment() -> dict[str, str]:
-    # Ray would run its workers at a low priority.
-    return unless_chosen(BRIEF_SPINNING | {"RAY_worker_niceness": "0"}) | {
+    return unless_chosen(BRIEF_SPINNING | _WITHOUT_WAITING) | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's switch for "bind to loopback"
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sim.engines.host import Host, Simulation
 from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.lines import answer_calls
 from sim.engines.wire import Records
 
 
@@ -41,6 +42,9 @@ class Worker:
     def join(self, path: str, token: bytes) -> bool:
         self.lane = MemoryLane.join(path, token)
         return isinstance(self.lane, MemoryLane)
+
+    def listen(self, calls_path: str, replies_path: str) -> None:
+        answer_calls(self, calls_path, replies_path)
 
     def handle(
         self, batch: list[Parcel], places: dict[int, Any], patience_s: float | None

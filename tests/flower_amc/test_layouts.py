@@ -14,6 +14,7 @@ from flower_amc.models.heap_guard import Projection
 from flower_amc.models.layouts import LaidOut, one_plain_pass
 from flower_amc.models.resnet import resnet18
 from flower_amc.models.volumes import Regroup, convolved
+from flower_amc.models.winograd import Winograd
 from flower_amc.settings.sources import build
 from flower_amc.threads import computing
 
@@ -80,6 +81,16 @@ def test_each_convolution_of_volumes_is_torchs_forward_and_back(width, batch, th
                     for y in (ours, exact)
                 ]
             assert_near(*both, 1e-5)
+
+
+@pytest.mark.parametrize(("side", "inputs", "outputs"), [(4, 5, 3), (8, 1, 1), (16, 2, 6)])
+def test_winograds_convolution_is_torchs_forward_and_back(side, inputs, outputs):
+    maps = torch.randn(6, inputs, side, side, requires_grad=True)
+    weight, gradient = torch.randn(outputs, inputs, 3, 3), torch.randn(6, outputs, side, side)
+    ours = Regroup.apply(Winograd.apply(Regroup.apply(maps), weight.requires_grad_()))
+    exact = conv2d(maps.double(), weight.double(), padding=1)
+    both = [(y, *torch.autograd.grad(y, (maps, weight), gradient.to(y))) for y in (ours, exact)]
+    assert_near(*both, 1e-5)
 
 
 @pytest.mark.skipif(CPU != "AVX512", reason="elsewhere every test runs without AVX-512")
