@@ -1,5 +1,7 @@
 # The environment is rebuilt when its inputs change.
 PYTHON ?= python3
+# BlazeFL needs 3.12 or later.
+NEWER_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 # A command to run Flower and Ray under, such as one that cuts the network off.
 SANDBOX ?=
@@ -7,7 +9,7 @@ SANDBOX ?=
 # Modules are compiled when first imported: the install is a minute shorter so.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test benchmark docs
+.PHONY: install demo test benchmark benchmark-commands benchmark-gpu docs
 
 install: .venv/installed
 
@@ -31,8 +33,21 @@ test: install
 	.venv-pfl/bin/pip install --quiet -c constraints.txt torch pfl==0.6.0
 	touch $@
 
-benchmark: install .venv-pfl/installed
-	$(SANDBOX) $(BIN)/python benchmarks/run.py --pfl-python .venv-pfl/bin/python
+.venv-blazefl/installed:
+	$(NEWER_PYTHON) -m venv .venv-blazefl
+	.venv-blazefl/bin/pip install --quiet -c constraints.txt torch numpy tqdm blazefl==2.0.3
+	touch $@
+
+benchmark: install .venv-pfl/installed .venv-blazefl/installed
+	$(SANDBOX) $(BIN)/python benchmarks/run.py --pfl-python .venv-pfl/bin/python \
+	  --blazefl-python .venv-blazefl/bin/python
+
+benchmark-commands: install
+	$(SANDBOX) $(BIN)/python benchmarks/commands.py starts sweep methods models others
+
+benchmark-gpu: install
+	$(SANDBOX) $(BIN)/python benchmarks/run.py --work split-64-cuda
+	$(SANDBOX) $(BIN)/python benchmarks/commands.py paper
 
 docs: install
 	sed -i.old '/^| key | value/,$$d' docs/settings.md && rm docs/settings.md.old

@@ -6,7 +6,7 @@ import time
 import torch
 from torch import nn
 
-BATCH, LR, FRAMES = 64, 0.004, 6400
+LR, FRAMES = 0.004, 6400
 
 
 class Block(nn.Module):
@@ -43,14 +43,15 @@ def resnet18(width, classes=3):
 
 
 @functools.cache
-def frames():
+def frames(device):
     """Made once a process. A step's time does not depend on the pixels."""
-    return torch.rand(FRAMES, 1, 64, 64) * 2 - 1, torch.randint(3, (FRAMES,))
+    images = torch.rand(FRAMES, 1, 64, 64, device=device) * 2 - 1
+    return images, torch.randint(3, (FRAMES,), device=device)
 
 
-def batch():
-    rows = torch.randint(FRAMES, (BATCH,))
-    return frames()[0][rows], frames()[1][rows]
+def batch(size, device="cpu"):
+    rows = torch.randint(FRAMES, (size,), device=device)
+    return frames(device)[0][rows], frames(device)[1][rows]
 
 
 def uplink(x):
@@ -66,25 +67,30 @@ def over(link, state):
     return {k: v.abs() if k.endswith("running_var") else v for k, v in noisy.items()}
 
 
-def step(model, optimizer):
-    images, labels = batch()
+def step(model, optimizer, images, labels):
     optimizer.zero_grad()
     nn.functional.cross_entropy(model(images), labels).backward()
     optimizer.step()
 
 
-def seconds_per_round(play, rounds):
+def seconds_per_round(play, rounds, finish=lambda: None):
     """The first round warms up, and is not counted."""
     play()
+    finish()
     start = time.perf_counter()
     for _ in range(rounds - 1):
         play()
+    finish()
     return (time.perf_counter() - start) / (rounds - 1)
 
 
 def measure(work):
     """The same training steps on one model, with no link, no messages and no averaging."""
-    model = resnet18(work.width)
+    model = resnet18(work.width).to(work.device)
     optimizer = torch.optim.SGD(model.parameters(), LR)
-    steps = work.clients if work.method == "fedavg" else 1
-    return seconds_per_round(lambda: [step(model, optimizer) for _ in range(steps)], work.rounds)
+
+    def play():
+        for _ in range(work.clients if work.method == "fedavg" else 1):
+            step(model, optimizer, *batch(work.batch, work.device))
+
+    return seconds_per_round(play, work.rounds, torch.get_device_module(work.device).synchronize)

@@ -1,9 +1,7 @@
-"""Time every contender on every work, each in a process of its own, and print the table.
-
-python benchmarks/run.py [--work NAME]... [--contender NAME]... [--repeats N] [--pfl-python PATH]
-"""
+"""Time every contender on every work, each in a process of its own, and print the tables."""
 
 import argparse
+import importlib
 import os
 import statistics
 import subprocess
@@ -18,57 +16,98 @@ class Work(NamedTuple):
     width: int
     clients: int
     rounds: int  # the first is never counted
+    batch: int = 64
+    device: str = "cpu"
 
 
 WORKS = {
-    "split-64": Work("split", 64, 2, 21),
-    "split-16": Work("split", 16, 2, 61),
-    "fedavg-2-64": Work("fedavg", 64, 2, 21),
-    "fedavg-100-16": Work("fedavg", 16, 100, 4),
+    "split-64": Work("split", 64, 2, 16),
+    "split-16": Work("split", 16, 2, 41),
+    "fedavg-2-64": Work("fedavg", 64, 2, 11),
+    "fedavg-100-16": Work("fedavg", 16, 100, 3),
+    "fedavg-1000-4": Work("fedavg", 4, 1000, 2, batch=4),
+    "lean": Work("lean", 16, 2, 500),
     "empty-1000": Work("empty", 1, 1000, 3),
 }
+ON_A_GPU = {"split-64-cuda": Work("split", 64, 2, 1001, device="cuda")}
+PEERS = ("pfl", "blazefl")
 # Those that are compared run next to each other, as a shared machine's speed drifts.
-CONTENDERS = ("pfl", "stock-all", "stock-1", "ray", "inline", "plain", "flower", "ray-bf16")
+STOCK, WITH_OUR_MODEL = ("stock-all", "stock-1"), ("stock-all-ours", "stock-1-ours")
+CONTENDERS = (
+    *PEERS,
+    *STOCK,
+    "ray",
+    "inline",
+    "plain",
+    *WITH_OUR_MODEL,
+    "ray-bf16",
+    "inline-graphs",
+)
+RATIOS = {  # the quickest of the baselines, over a contender
+    "ray vs stock": (STOCK, "ray"),
+    "ray vs stock with our model": (WITH_OUR_MODEL, "ray"),
+    "inline vs plain": (["plain"], "inline"),
+    "graphs vs plain": (["plain"], "inline-graphs"),
+    "inline vs ray": (["ray"], "inline"),
+    "bf16 vs fp32": (["ray"], "ray-bf16"),
+    **{f"ray vs {peer}": ([peer], "ray") for peer in PEERS},
+}
+VARIANTS = {"": {}, "bf16": {"precision": "bf16"}, "graphs": {"speedup": "graphs"}}
 
 
-def ours(work, engine):
+def ours(work, contender):
     if work.method == "empty":
         command = [Path(sys.executable).with_name("flower-simulation"), "--num-supernodes"]
         command += [str(work.clients), "--app", Path(__file__).with_name("empty_app")]
         return float(subprocess.check_output([*command, "--run-config", "rounds=11"]).split()[-1])
     import sim
 
-    engine, _, precision = engine.partition("-")
-    changes = {"model.width": work.width, "local-steps": 1, "precision": precision or "fp32"}
-    changes |= {"data.frames-per-class": 100, "data.frames-per-client": 6400 // work.clients}
-    changes |= {"method": work.method, "clients": work.clients, "rounds": work.rounds}
+    engine, _, variant = contender.partition("-")
+    preset, keys = "lean", VARIANTS[variant] | {"device": work.device, "rounds": work.rounds}
+    if work.method != "lean":
+        preset = "quick"
+        keys |= {"method": work.method, "clients": work.clients, "model.width": work.width}
+        keys |= {"local-steps": 1, "batch-size": work.batch, "recalibrate": False}
+        keys |= {"data.frames-per-class": 100, "data.frames-per-client": 6400 // work.clients}
     with tempfile.TemporaryDirectory() as out:
-        run = sim.run("quick", changes, engine=engine, out=out, progress=False, eval_every=10**6)
+        run = sim.run(preset, keys, engine=engine, out=out, progress=False, eval_every=10**6)
     assert not run.result["diverged"]
     return run.result["seconds_per_round"]
 
 
 def measure(work, contender):
     """Imports are here, so that no baseline runs in a process that this project has tuned."""
-    if contender == "plain":
-        import plain
-
-        return plain.measure(work)
-    if contender == "pfl":
-        import with_pfl
-
-        return with_pfl.measure(work)
     if contender.startswith("stock"):
         import stock
 
-        return stock.measure(work, 1 if contender == "stock-1" else os.cpu_count())
+        cpus = os.cpu_count() if "all" in contender else 1
+        return stock.measure(work, cpus, our_model=contender in WITH_OUR_MODEL)
+    if contender in (*PEERS, "plain"):
+        module = f"with_{contender}" if contender in PEERS else contender
+        return importlib.import_module(module).measure(work)
     return ours(work, contender)
 
 
+def has_bf16():
+    import torch
+
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def applies(work, contender):
+    if work.device == "cuda":
+        return contender in ("ray", "inline", "inline-graphs", "plain")
     if work.method == "empty":
-        return contender in ("ray", "stock-1", "stock-all")
-    return contender != "pfl" or work.method == "fedavg"
+        return contender in ("ray", *STOCK)
+    if work.method == "lean":
+        return contender in ("ray", "inline")
+    if contender == "ray-bf16":
+        return work.width == 64 and has_bf16()
+    if contender in PEERS:
+        return work.method == "fedavg"
+    if work.clients >= 1000:  # stock Flower takes a minute a turn there, and longer with all CPUs
+        return contender in ("ray", "inline", "plain", "stock-1")
+    return contender != "inline-graphs"
 
 
 def timed(name, contender, python):
@@ -83,47 +122,53 @@ def timed(name, contender, python):
     return seconds
 
 
-def row(name, repeats):
-    """Medians over the repeats. A ratio is taken within a repeat, and shown with its range."""
+def spread(ratios):
+    return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
 
-    def ratio(baselines, contender):
-        baselines = [each for each in baselines if each in repeats[0]]
-        if not baselines or contender not in repeats[0]:
-            return ""
-        ratios = [min(s[each] for each in baselines) / s[contender] for s in repeats]
-        return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
 
-    times = [
-        f"{1000 * statistics.median(s[key] for s in repeats):,.0f}" if key in repeats[0] else ""
-        for key in CONTENDERS
-    ]
-    pairs = (["stock-1", "stock-all"], "ray"), (["plain"], "inline"), (["pfl"], "ray")
-    return [name, *times, *(ratio(*pair) for pair in pairs)]
+def ratios_of(turns):
+    """Each is taken within a turn."""
+    return {
+        name: spread([min(turn[each] for each in present) / turn[contender] for turn in turns])
+        for name, (baselines, contender) in RATIOS.items()
+        if contender in turns[0] and (present := set(baselines) & set(turns[0]))
+    }
+
+
+def times_of(turns):
+    return {key: f"{1000 * statistics.median(t[key] for t in turns):,.1f}" for key in turns[0]}
+
+
+def print_table(title, rows):
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[title, *columns], ["---"] * (1 + len(columns))]
+    lines += [[name, *(row.get(column, "") for column in columns)] for name, row in rows.items()]
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--work", action="append", choices=WORKS)
+    works, parser = WORKS | ON_A_GPU, argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", action="append", choices=works)
     parser.add_argument("--contender", action="append", choices=CONTENDERS)
     parser.add_argument("--repeats", type=int, default=3, help="of each row; contenders take turns")
-    parser.add_argument("--pfl-python", help="the Python of an environment that has pfl")
+    for peer in PEERS:
+        parser.add_argument(f"--{peer}-python", dest=peer, help="of an environment that has it")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
     if asked.repeats < 1:
         parser.error("--repeats must be at least 1")
     if asked.child:
-        print(measure(WORKS[asked.work[0]], asked.contender[0]))
+        print(measure(works[asked.work[0]], asked.contender[0]))
         return
-    pythons = dict.fromkeys(CONTENDERS, sys.executable) | {"pfl": asked.pfl_python}
-    lines = [["ms a round", *CONTENDERS, "ray vs stock", "inline vs plain", "ray vs pfl"]]
-    lines.append(["---"] * len(lines[0]))
+    pythons = {each: getattr(asked, each, sys.executable) for each in asked.contender or CONTENDERS}
+    turns = {}
     for name in asked.work or WORKS:
-        chosen = [
-            c for c in asked.contender or CONTENDERS if pythons[c] and applies(WORKS[name], c)
+        chosen = [each for each, python in pythons.items() if python and applies(works[name], each)]
+        turns[name] = [
+            {c: timed(name, c, pythons[c]) for c in chosen} for _ in range(asked.repeats)
         ]
-        repeats = [{c: timed(name, c, pythons[c]) for c in chosen} for _ in range(asked.repeats)]
-        lines.append(row(name, repeats))
-    print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
+    print_table("ms a round", {name: times_of(each) for name, each in turns.items()})
+    print_table("ratios", {name: ratios_of(each) for name, each in turns.items()})
 
 
 if __name__ == "__main__":

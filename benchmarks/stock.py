@@ -1,5 +1,6 @@
 """The work as Flower's tutorials would write it, on its stock simulation engine."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -12,7 +13,37 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 
-client = ClientApp()
+
+def passes(config):
+    if not config["our-model"]:
+        return contextlib.nullcontext()
+    from flower_amc.models.layouts import one_plain_pass
+
+    return one_plain_pass()
+
+
+def as_the_model_likes(message, context, call_next):
+    with passes(message.content.get("config", {"our-model": False})):
+        return call_next(message, context)
+
+
+def build(config, lower_alone=False):
+    """Anew for each message, whichever model it is."""
+    if not config["our-model"]:
+        return (plain.lower_segment if lower_alone else plain.resnet18)(config["width"])
+    from flower_amc.models import heap_guard, layouts, resnet
+
+    with torch.device("meta"):
+        model = torch.nn.Sequential(*resnet.resnet18(3, config["width"]))
+    heap_guard.with_heap_guard(model)
+    layouts.with_layouts(model)
+    model = (model[0] if lower_alone else model).to_empty(device="cpu")
+    for layer in model.modules():
+        getattr(layer, "reset_parameters", lambda: None)()
+    return model.to(memory_format=torch.channels_last)
+
+
+client = ClientApp(mods=[as_the_model_likes])
 
 
 def tensor(message, name):
@@ -26,24 +57,24 @@ def nothing(message, context):
 
 @client.train()
 def train(message, context):
-    model = plain.resnet18(message.content["config"]["width"])
+    model, size = build(message.content["config"]), message.content["config"]["batch"]
     received = message.content["arrays"].to_torch_state_dict()
     model.load_state_dict(plain.over(plain.at_40_db, received))
-    plain.step(model, torch.optim.SGD(model.parameters(), plain.LR))
+    plain.step(model, torch.optim.SGD(model.parameters(), plain.LR), *plain.batch(size))
     arrays = ArrayRecord(plain.over(plain.uplink, model.state_dict()))
-    metrics = MetricRecord({"num-examples": plain.BATCH})
+    metrics = MetricRecord({"num-examples": size})
     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
 
 
 def lower_segment(message, weights):
-    lower = plain.lower_segment(message.content["config"]["width"])
+    lower = build(message.content["config"], lower_alone=True)
     lower.load_state_dict(weights.to_torch_state_dict())
     return lower
 
 
 @client.train("forward")
 def forward(message, context):
-    images, labels = plain.batch()
+    images, labels = plain.batch(message.content["config"]["batch"])
     context.state["lower"] = message.content["lower"]
     context.state["images"] = ArrayRecord({"images": Array(images)})
     with torch.no_grad():
@@ -95,7 +126,7 @@ def empty_rounds(grid, nodes, *_):
         yield
 
 
-def measure(work, client_cpus):
+def measure(work, client_cpus, our_model):
     server, result = ServerApp(), []
 
     @server.main()
@@ -103,11 +134,13 @@ def measure(work, client_cpus):
         while len(nodes := list(grid.get_node_ids())) < work.clients:
             time.sleep(0.1)
         play = {"split": split_rounds, "fedavg": fedavg_rounds, "empty": empty_rounds}[work.method]
-        rounds = play(grid, nodes, plain.resnet18(work.width), ConfigRecord({"width": work.width}))
+        config = ConfigRecord({"width": work.width, "batch": work.batch, "our-model": our_model})
+        rounds = play(grid, nodes, build(config), config)
         if work.method == "split":  # so that every actor has started before the timing
             for _ in range(os.cpu_count()):
                 next(rounds)
-        result.append(plain.seconds_per_round(lambda: next(rounds), work.rounds))
+        with passes(config):
+            result.append(plain.seconds_per_round(lambda: next(rounds), work.rounds))
 
     resources = {"client_resources": {"num_cpus": client_cpus, "num_gpus": 0}}
     config = resources | {"init_args": {"address": "local"}}

@@ -47,15 +47,15 @@ class Clock(TrainingProcessCallback):
 def measure(work):
     network, clock = Network(work.width), Clock()
     model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), 1.0))
-    users = FederatedDataset(lambda _: Dataset(plain.batch()), lambda: 0)
+    users = FederatedDataset(lambda _: Dataset(plain.batch(work.batch)), lambda: 0)
     FederatedAveraging().run(
         NNAlgorithmParams(work.rounds, 10**6, work.clients, 0),
         SimulatedBackend(users, None, [Link()]),
         model,
         NNTrainHyperParams(
-            local_num_epochs=1, local_learning_rate=plain.LR, local_batch_size=plain.BATCH
+            local_num_epochs=1, local_learning_rate=plain.LR, local_batch_size=work.batch
         ),
-        NNEvalHyperParams(local_batch_size=plain.BATCH),
+        NNEvalHyperParams(local_batch_size=work.batch),
         callbacks=[clock],
         send_metrics_to_platform=False,
     )

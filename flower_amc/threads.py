@@ -11,6 +11,7 @@ class _Team(threading.local):
     """OpenMP gives each calling thread a team of its own."""
 
     size: int | None = None  # as last set here
+    stop: threading.Event | None = None
 
 
 _team = _Team()
@@ -21,6 +22,16 @@ def use_threads(size: int) -> None:
     if not torch.get_num_threads() == size == _team.size:
         torch.set_num_threads(size)
         _team.size = size
+
+
+def heed(stop: threading.Event) -> None:
+    """Ctrl-C reaches the main thread alone. This one ends at its next batch once `stop` is set."""
+    _team.stop = stop
+
+
+def end_if_stopped() -> None:
+    if _team.stop and _team.stop.is_set():
+        raise KeyboardInterrupt
 
 
 @contextmanager

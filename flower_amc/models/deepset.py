@@ -34,7 +34,9 @@ class SetMean(nn.Module):
             self.layer.bias.mul_(4)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return nn.functional.silu(self.layer(x.transpose(1, 2))).mean(1)
+        # With the samples last, a step takes half the time of `self.layer` on their transpose.
+        weight, bias = self.layer.weight.expand(x.shape[0], -1, -1), self.layer.bias[:, None]
+        return nn.functional.silu(torch.baddbmm(bias, weight, x)).sum(2) / x.shape[2]
 
 
 def _stages(front: nn.Module, features: int, classes: int, width: int) -> list[nn.Module]:

@@ -20,6 +20,7 @@ from flower_amc.randomness import generator, seed_torch
 from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.payloads import Received, Weights, from_record, scoring, to_record
 from flower_amc.strategy.rounds import progress_at
+from flower_amc.threads import end_if_stopped
 
 F = TypeVar("F", bound=Callable[..., Mapping[str, Any] | None])
 
@@ -81,6 +82,7 @@ class Client:
 
     def examples(self, positions: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and labels of some of this client's frames."""
+        end_if_stopped()
         return self._site.examples(self._rows[positions])
 
     def batch(self, step: int, size: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:

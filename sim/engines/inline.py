@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self
 
 from flower_amc.randomness import leave_globals_alone
-from flower_amc.threads import use_threads
+from flower_amc.threads import heed, use_threads
 from sim.engines.grid import Delivery
 from sim.engines.host import Host, Simulation
 from sim.engines.wire import Records, Wire
@@ -43,7 +43,8 @@ class Inline:
         return futures
 
 
-def _settle_in(threads: int) -> None:
+def _set_up_thread(threads: int, stop: threading.Event) -> None:
+    heed(stop)
     leave_globals_alone()
     use_threads(threads)
 
@@ -53,12 +54,13 @@ class SideBySide(Inline):
 
     def __init__(self, simulation: Simulation, workers: int, threads: int) -> None:
         super().__init__(simulation)
-        self.workers = workers
-        self._pool = ThreadPoolExecutor(workers, "client", _settle_in, (threads,))
+        self.workers, self._stop = workers, threading.Event()
+        self._pool = ThreadPoolExecutor(workers, "client", _set_up_thread, (threads, self._stop))
         self._working: dict[int, Future[Wire]] = {}  # each node's latest
         self._seconds = 1.0  # of computing, that a message has lately taken
 
     def __exit__(self, *error: object) -> None:
+        self._stop.set()
         self._pool.shutdown(cancel_futures=True)
 
     def _handle(self, node: int, wire: Wire, earlier: Future[Wire] | None = None) -> Wire:

@@ -1,7 +1,10 @@
+import itertools
 import os
 import pickle
+import signal
 import socket
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -12,10 +15,12 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from sim.engines import private_names, wire
+from flower_amc.strategy import Learner
+from sim.engines import inline, private_names, wire
 from sim.engines.grid import EventGrid
-from sim.engines.host import Simulation
+from sim.engines.host import Host, Simulation
 from sim.engines.ray_session import RayOptions, ray_session
+from sim.runs import launch
 
 NOISY = {"link.fading": "rayleigh", "link.equalise": True, "uplink.snr-db": 20, "clients": 3}
 CODED = NOISY | {"link.codec": "topk", "link.keep": 0.5, "link.error-feedback": True}
@@ -51,6 +56,42 @@ def test_the_stock_engine_gives_the_inline_engines_bits(train, weights):
     ours, stock = (train("fedbuff", CODED | IN_TIME, engine) for engine in ("inline", "flower"))
     assert_identical(weights(ours), weights(stock))
     assert (ours.result["link"], ours.history) == (stock.result["link"], stock.history)
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedbuff", "local", "pooled-split"])
+def test_clients_side_by_side_give_the_bits_of_clients_in_turn(train, weights, monkeypatch, method):
+    keys, threads, handle = (
+        CODED | IN_TIME | {"clients": 6, "threads.server": 3},
+        set(),
+        Host.handle,
+    )
+    keys = {
+        key: value for key, value in keys.items() if method == "fedbuff" or "strategy" not in key
+    }
+    monkeypatch.setattr(inline, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(Host, "handle", lambda *a: threads.add(threading.get_ident()) or handle(*a))
+    together = train(method, keys)
+    assert len(threads) > 1
+    threads.clear()
+    monkeypatch.setattr(launch, "is_all_built_in", lambda settings: False)
+    in_turn = train(method, keys)
+    assert threads == {threading.get_ident()}
+    assert_identical(weights(together), weights(in_turn))
+    assert (together.result["link"], together.history) == (in_turn.result["link"], in_turn.history)
+
+
+def test_ctrl_c_ends_clients_side_by_side_at_their_next_batch(train, monkeypatch):
+    steps, step = itertools.count(), Learner.step
+
+    def interrupting(learner, progress):
+        if next(steps) == 3:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        step(learner, progress)
+
+    monkeypatch.setattr(Learner, "step", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        train("fedavg", {"threads.server": 2, "local-steps": 2000})
+    assert next(steps) < 2000
 
 
 def counting_app():
@@ -89,6 +130,10 @@ class TestOnOneRaySession:
         )
         assert_identical(weights(here), weights(there))
         assert (here.result["link"], here.history) == (there.result["link"], there.history)
+
+    def test_they_agree_with_clients_side_by_side(self, train, weights):
+        keys = NOISY | {"model.width": 16, "threads.server": 2}
+        assert_identical(*(weights(train("fedavg", keys, engine)) for engine in ("inline", "ray")))
 
     def test_they_agree_in_the_quick_layouts_on_two_threads(self, train, weights):
         keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": 2}

@@ -1,0 +1,127 @@
+"""Time whole commands, from start to exit, and print a table for each part that is asked for."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from run import print_table, spread
+
+FLOWER_AMC = Path(sys.executable).with_name("flower-amc")
+MODELS = "resnet18", "cnn1d", "pet-cgdnn", "deepset", "deepset-invariant", "cosines", "mlp"
+
+
+def timed(*words, **keys):
+    """Its seconds and its result."""
+    changes = [f"--set={key}={value}" for key, value in keys.items()]
+    start = time.perf_counter()
+    done = subprocess.run([FLOWER_AMC, *map(str, words), *changes, "--json"], capture_output=True)
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    print(*words, *changes, f"{(seconds := time.perf_counter() - start):.1f} s", file=sys.stderr)
+    return seconds, json.loads(done.stdout)
+
+
+def trained(folder, *words, **keys):
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    return timed(*words, "--out", folder / "out", **keys)
+
+
+def starts(folder):
+    rows = {}
+    for preset in ("quick", "lean"):
+        one_round = folder, "run", preset, "--rounds", 1, "--engine"
+        turns = np.array([[trained(*one_round, e)[0] for e in ("ray", "inline")] for _ in range(3)])
+        ray, inline = (f"{seconds:.1f}" for seconds in np.median(turns, 0))
+        rows[preset] = {"ray": ray, "inline": inline, "ratio": spread(turns[:, 0] / turns[:, 1])}
+    print_table("seconds for one round", rows)
+
+
+def sweep(folder):
+    """A cell's own time is that of `sim.run` in a warm process, on the thread that a cell gets."""
+    import sim
+    from flower_amc.machine import core_count
+
+    keys = {"steps": 100, "data.frames-per-class": 500, "data.frame-length": 256}
+    seconds, _ = trained(folder, "sweep", "lean", "--seeds", 40, **keys)
+    keys |= {"threads.client": 1, "threads.server": 1}
+    for seed in range(-1, 40):
+        if not seed:
+            start = time.perf_counter()
+        sim.run(
+            "lean", keys, seed=abs(seed), engine="inline", out=folder / str(seed), progress=False
+        )
+    own = time.perf_counter() - start
+    row = {"sweep": seconds, "sum of cells": own, "that over the cores": own / core_count()}
+    print_table("seconds", {"40 small cells": {key: f"{value:.1f}" for key, value in row.items()}})
+
+
+def sized(times):
+    keys = {"steps": 20 * times, "clients": 2 * times, "data.frames-per-class": 5000 * times}
+    return keys | {"fedavg-local-steps": 10, "eval-every": 10**6}
+
+
+def at_both_sizes(title, names, seconds_of):
+    rows = {name: {f"{n}×": f"{seconds_of(name, n):.1f}" for n in (1, 10)} for name in names}
+    print_table(title, rows)
+
+
+def methods(folder):
+    from strategies import BUILT_IN
+
+    def seconds_of(method, times):
+        return trained(folder, "run", "--method", method, **sized(times))[0]
+
+    at_both_sizes("seconds to run", BUILT_IN, seconds_of)
+
+
+def models(folder):
+    def seconds_of(model, times):
+        return trained(folder, "run", **sized(times), **{"model.name": model})[0]
+
+    at_both_sizes("seconds to run split", MODELS, seconds_of)
+
+
+def others(folder):
+    for times in (1, 10):
+        timed("run", "--out", folder / f"{times}", **sized(times))
+        pairs = np.random.default_rng(0).choice([-1, 1], 2 * 10**6 * times)
+        pairs.astype(np.float32).tofile(folder / f"{times}.cf32")
+
+    def seconds_of(command, times):
+        if command == "data":
+            return timed("data", **{"data.frames-per-class": 5000 * times})[0]
+        capture = [folder / f"{times}.cf32"] * (command == "classify")
+        return timed(command, folder / f"{times}", *capture)[0]
+
+    names = "data", "report", "resume", "evaluate", "classify", "privacy", "export"
+    at_both_sizes("seconds", names, seconds_of)
+
+
+def paper(folder):
+    rows, keys = {}, {"device": "cuda", "data.snr-db": 5}
+    for method in ("split", "fedavg", "central"):
+        for speedup in ("layouts", "graphs"):
+            words = "run", "paper", "--method", method, "--engine", "inline"
+            seconds, result = trained(folder, *words, speedup=speedup, **keys)
+            row = {"minutes": seconds / 60, "accuracy": result["accuracy"]}
+            rows[f"{method}, {speedup}"] = {key: f"{value:.1f}" for key, value in row.items()}
+    print_table("the paper's 50,000 steps at 5 dB", rows)
+
+
+def main():
+    parts = {part.__name__: part for part in (starts, sweep, methods, models, others, paper)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    for name in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
