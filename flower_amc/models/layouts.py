@@ -120,7 +120,8 @@ def _winograd_pays(channels: int) -> bool:
 
 def _by_winograd(layer: nn.Conv2d, values: Tensor) -> Tensor:
     height, width = values.shape[2:4]
-    if (layer.kernel_size, layer.stride, height, width % TILE) == ((3, 3), (1, 1), width, 0):
+    fits = height == width and (width == 2 or width % TILE == 0)
+    if fits and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)):
         return Winograd.apply(values, layer.weight)
     return volumes.convolved(layer, values)
 

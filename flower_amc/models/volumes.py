@@ -21,6 +21,11 @@ def _regrouped(values: torch.Tensor) -> torch.Tensor:
     return halves.contiguous(memory_format=torch.channels_last_3d)
 
 
+def _deepened(kernels: torch.Tensor) -> torch.Tensor:
+    """With a last axis whose stride leaves them channels-last, or torch would copy them."""
+    return kernels.permute(0, 2, 3, 1).unsqueeze(3).permute(0, 4, 1, 2, 3)
+
+
 class Regroup(torch.autograd.Function):
     """Maps (N, C, H, W) as volumes (2, C, H, W, N/2), and back. Gradients stay channels-last too.
 
@@ -42,17 +47,17 @@ class _Same3x3(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, volumes: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(volumes, weight)
-        return nn.functional.conv3d(volumes, weight[..., None], padding=_PADDING)
+        return nn.functional.conv3d(volumes, _deepened(weight), padding=_PADDING)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         volumes, weight = ctx.saved_tensors
         ones, wanted = (1, 1, 1), (True, False, False)
         by_volumes, _, _ = torch.ops.aten.convolution_backward(
-            gradient, volumes, weight[..., None], None, ones, _PADDING, ones, False, [0], 1, wanted
+            gradient, volumes, _deepened(weight), None, ones, _PADDING, ones, False, [0], 1, wanted
         )
         maps, kernels = (_regrouped(x).flip(2, 3).transpose(0, 1) for x in (gradient, volumes))
-        by_weight = nn.functional.conv3d(_regrouped(maps), kernels[..., None], padding=_PADDING)
+        by_weight = nn.functional.conv3d(_regrouped(maps), _deepened(kernels), padding=_PADDING)
         return by_volumes, _regrouped(by_weight)
 
 
@@ -63,4 +68,4 @@ def convolved(layer: nn.Conv2d, volumes: torch.Tensor) -> torch.Tensor:
     if wide and (side, stride) == (3, 1):
         return _Same3x3.apply(volumes, layer.weight)
     strides, padding = (stride, stride, 1), (side // 2, side // 2, 0)
-    return nn.functional.conv3d(volumes, layer.weight[..., None], None, strides, padding)
+    return nn.functional.conv3d(volumes, _deepened(layer.weight), None, strides, padding)

@@ -24,6 +24,10 @@ def _evaluation(terms: int) -> Tensor:
 @functools.cache
 def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
     """Of inputs and of outputs, each by point, tile and place on a side; and of kernels."""
+    if side == 2:  # a Toeplitz product, which needs three multiplications
+        kernels = torch.tensor([[0.0, 1, 0], [1, -1, 0], [0, -1, 1]])
+        inputs, outputs = torch.tensor([[[1.0, 1], [1, 0], [0, 1]], [[1, 1], [0, 1], [1, 0]]])
+        return inputs[:, None], outputs[:, None], torch.kron(kernels, kernels)
     inputs, outputs = torch.zeros(2, _SPAN, side // TILE, side + 2, dtype=torch.float64)
     for tile, start in enumerate(range(0, side, TILE)):
         inputs[:, tile, start : start + _SPAN] = _evaluation(_SPAN).inverse().T
@@ -42,18 +46,18 @@ def _strips(volumes: Tensor, transform: Tensor, halo: int) -> Iterator[tuple[Ten
 
 def _at_points(volumes: Tensor, transform: Tensor, halo: int) -> Iterator[Tensor]:
     """Each strip as (points², tiles · frames, channels)."""
-    along = transform.flatten(0, 1).expand(_SPAN, -1, -1)
+    along = transform.flatten(0, 1).expand(span := len(transform), -1, -1)
     for strip, down in _strips(volumes, transform, halo):
-        halfway = (down @ strip).view(_SPAN, along.shape[-1], -1)
-        yield torch.bmm(along, halfway).view(_SPAN**2, -1, volumes.shape[1])
+        halfway = (down @ strip).view(span, along.shape[-1], -1)
+        yield torch.bmm(along, halfway).view(span**2, -1, volumes.shape[1])
 
 
 def _from_points(parts: Iterator[Tensor], total: Tensor, transform: Tensor, halo: int) -> Tensor:
     """The transpose of that. Where strips overlap, they are added to `total`."""
-    along = transform.flatten(0, 1).T.expand(_SPAN, -1, -1)
+    along = transform.flatten(0, 1).T.expand(span := len(transform), -1, -1)
     for part, (strip, down) in zip(parts, _strips(total, transform, halo), strict=True):
-        halfway = torch.bmm(along, part.view(_SPAN, along.shape[-1], -1))
-        strip.addmm_(down.T, halfway.view(_SPAN, -1), beta=halo)
+        halfway = torch.bmm(along, part.view(span, along.shape[-1], -1))
+        strip.addmm_(down.T, halfway.view(span, -1), beta=halo)
     return total
 
 
@@ -63,6 +67,8 @@ def _with_channels(like: Tensor, channels: int) -> Tensor:
 
 
 class Winograd(torch.autograd.Function):
+    """By a 3×3 kernel with padding, of square maps whose side is 2 or a multiple of TILE."""
+
     @staticmethod
     def forward(ctx: Any, volumes: Tensor, weight: Tensor) -> Tensor:
         of_inputs, of_outputs, of_kernels = _transforms(volumes.shape[2])

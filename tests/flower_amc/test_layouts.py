@@ -83,7 +83,9 @@ def test_each_convolution_of_volumes_is_torchs_forward_and_back(width, batch, th
             assert_near(*both, 1e-5)
 
 
-@pytest.mark.parametrize(("side", "inputs", "outputs"), [(4, 5, 3), (8, 1, 1), (16, 2, 6)])
+@pytest.mark.parametrize(
+    ("side", "inputs", "outputs"), [(2, 3, 2), (4, 5, 3), (8, 1, 1), (16, 2, 6)]
+)
 def test_winograds_convolution_is_torchs_forward_and_back(side, inputs, outputs):
     maps = torch.randn(6, inputs, side, side, requires_grad=True)
     weight, gradient = torch.randn(outputs, inputs, 3, 3), torch.randn(6, outputs, side, side)
