@@ -92,10 +92,12 @@ def others(folder):
         timed("run", "--out", folder / f"{times}", **sized(times))
         pairs = np.random.default_rng(0).choice([-1, 1], 2 * 10**6 * times)
         pairs.astype(np.float32).tofile(folder / f"{times}.cf32")
+        frames = np.random.default_rng(0).standard_normal((15_000 * times, 2, 128), np.float32)
+        np.savez(folder / f"{times}.npz", X=frames, y=np.arange(len(frames)) % 3)
 
     def seconds_of(command, times):
         if command == "data":
-            return timed("data", **{"data.frames-per-class": 5000 * times})[0]
+            return timed("data", folder / f"{times}.npz", "--picture", folder / "data.png")[0]
         capture = [folder / f"{times}.cf32"] * (command == "classify")
         return timed(command, folder / f"{times}", *capture)[0]
 
