@@ -63,7 +63,7 @@ def sweep(folder):
 
 def sized(times):
     keys = {"steps": 20 * times, "clients": 2 * times, "data.frames-per-class": 5000 * times}
-    return keys | {"fedavg-local-steps": 10, "eval-every": 10**6}
+    return keys | {"data.frame-length": 256, "fedavg-local-steps": 10, "eval-every": 10**6}
 
 
 def at_both_sizes(title, names, seconds_of):
@@ -75,7 +75,10 @@ def methods(folder):
     from strategies import BUILT_IN
 
     def seconds_of(method, times):
-        return trained(folder, "run", "--method", method, **sized(times))[0]
+        model = "cnn1d" if method == "u-split" else "deepset"  # it needs three stages
+        return trained(folder, "run", "--method", method, **sized(times), **{"model.name": model})[
+            0
+        ]
 
     at_both_sizes("seconds to run", BUILT_IN, seconds_of)
 

@@ -105,8 +105,10 @@ def applies(work, contender):
         return work.width == 64 and has_bf16()
     if contender in PEERS:
         return work.method == "fedavg"
-    if work.clients >= 1000:  # stock Flower takes a minute a turn there, and longer with all CPUs
-        return contender in ("ray", "inline", "plain", "stock-1")
+    if "-all" in contender:  # clients that train at once are quicker with one CPU each
+        return work.method == "split"
+    if contender in WITH_OUR_MODEL:
+        return work.width >= 16
     return contender != "inline-graphs"
 
 

@@ -1,18 +1,23 @@
 """Run experiments: the two Flower apps, engines, run folders, studies, reports and commands.
 
-The Python API is `run`, `compare`, `sweep`, `resume`, `open_run` and `blueprint`.
+The Python API is the names in `_API`.
 """
 
 import importlib
 from typing import Any
 
-from sim.process import BRIEF_SPINNING, environment, unless_chosen
+from sim.system.process import BRIEF_SPINNING, environment, unless_chosen
 
 _API = {
     "run": "sim.runs.launch",
     "open_run": "sim.runs.folder",
     "compare": "sim.studies.study",
     "sweep": "sim.studies.study",
+    "tune": "sim.studies.study",
+    "open_study": "sim.studies.folder",
+    "plot": "sim.reports.plot",
+    "table": "sim.reports.pivot",
+    "report": "sim.reports.page",
     "resume": "sim.studies.study",
     "blueprint": "sim.runs.embedded",
 }

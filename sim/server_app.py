@@ -1,34 +1,18 @@
-"""The one ServerApp. Our commands give it a prepared job; `flwr run` gives it a run config."""
+"""The ServerApp as `flwr run` starts it, with a run config in place of a prepared job."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp import Grid
 
 from flower_amc.settings.sources import read_run_config
-from sim.engines.grid import EventGrid
-from sim.progress import Advance, Progress
 from sim.reports.terminal import print_run
-from sim.roll_call import Roll, call_roll, settings_on
 from sim.runs.folder import RunFolder, claimed, new_folder_path
-from sim.runs.job import Job, prepare
-from sim.runs.loop import Write, train
-
-
-def server_app(main: Callable[[Grid, Context], None]) -> ServerApp:
-    app = ServerApp()
-    app.main()(main)
-    return app
-
-
-def for_job(job: Job, write: Write, advance: Advance) -> ServerApp:
-    def main(grid: Grid, context: Context) -> None:
-        is_ours = isinstance(grid, EventGrid)  # whose nodes are new, and in order
-        roll = Roll(list(grid.get_node_ids()), []) if is_ours else call_roll(grid, job.settings)
-        train(job, grid, roll, write, advance)
-
-    return server_app(main)
+from sim.runs.job import prepare
+from sim.runs.loop import train
+from sim.runs.roll_call import settings_on
+from sim.runs.serving import server_app
+from sim.system.progress import Progress
 
 
 def _from_run_config(grid: Grid, context: Context) -> None:

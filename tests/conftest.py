@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 import sim
-from sim.process import take_over_process
+from sim.system.process import take_over_process
 
 take_over_process()
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; a run sets its own

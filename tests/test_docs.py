@@ -1,6 +1,7 @@
 """The manual's commands and snippets run, on tiny settings."""
 
 import inspect
+import json
 import re
 import shlex
 import shutil
@@ -63,6 +64,9 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
 def test_the_commands_run(page, scratch, cli, shell):
+    for text in blocks(page, "toml"):
+        if named := re.match(r"# (\w+\.toml)\n", text):
+            Path(named[1]).write_text(text)
     for line in "".join(blocks(page, "sh")).splitlines():
         command, *words = shlex.split(line, comments=True)
         if command == "make":
@@ -88,6 +92,14 @@ def test_a_snippet_runs_twice_in_one_process_or_is_an_example_file(code, scratch
         first = capsys.readouterr().out.splitlines()[0]
         exec(code, {})
         assert capsys.readouterr().out.splitlines()[0] == first
+
+
+def test_the_notebook_runs(scratch):
+    cells, names = json.loads((ROOT / "examples/study.ipynb").read_text())["cells"], {}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec(re.sub(r"^%.*", "", "".join(cell["source"]), flags=re.M), names)
+    assert (names["study"].path / "snr.pdf").exists()
 
 
 def test_the_settings_page_is_current(cli):

@@ -3,7 +3,7 @@
 from flower_amc.clock.operations import spend
 from flower_amc.settings import Section, setting
 from flower_amc.strategy.averaging import Average, changed_by, changes
-from flower_amc.strategy.client import Client, Segment, handler
+from flower_amc.strategy.client import Client, handler
 from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.method import Method
 from flower_amc.strategy.payloads import (
@@ -16,6 +16,7 @@ from flower_amc.strategy.payloads import (
     scoring,
 )
 from flower_amc.strategy.rounds import Late, Round
+from flower_amc.strategy.segment import Segment
 
 __all__ = [
     "Average",

@@ -57,6 +57,7 @@ class Federation:
     takes_turns: bool = False  # a round has one trainer
     trained: set[int] = field(default_factory=set)
     stateful: set[int] = field(default_factory=set)  # those with something in their Context
+    logged: list[tuple[str, Any]] = field(default_factory=list)  # in this round
     latest: Replies | None = None
     awaited: tuple[int, str] | None = None  # the client whose reply is next, and its handler
     # Sent without waiting. They go to the engine together, so that it can work in parallel.

@@ -23,7 +23,7 @@ from flower_amc.strategy.method import Method
 from flower_amc.strategy.payloads import Weights, pack, unpack
 from flower_amc.strategy.rehearsal import (
     FixedLearner,
-    HeldOutSite,
+    HeldOutWorkspace,
     OneBatchRound,
     Reached,
     UnbookedPassage,
@@ -80,7 +80,7 @@ class Inference:
         # It may have set weights of its own.
         self.model.eval().load_state_dict({**model.state_dict(), **trained.statistics})
         vars(self.method).update(all_moved(copy.deepcopy(trained.state), blueprint.device))
-        self.site = HeldOutSite(self, self.method.options)
+        self.workspace = HeldOutWorkspace(self, self.method.options)
 
     def learner(self, stages: slice, on_server: bool) -> Learner:
         key = stages.start, stages.stop, on_server

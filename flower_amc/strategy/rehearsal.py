@@ -17,11 +17,11 @@ from flower_amc.link import Transmission
 from flower_amc.models.blueprint import placed
 from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.calls import answer
-from flower_amc.strategy.client import Site
 from flower_amc.strategy.federation import Federation, Reply
 from flower_amc.strategy.learner import Fit, Learner
 from flower_amc.strategy.payloads import Weights, pack, unpack
 from flower_amc.strategy.rounds import Round
+from flower_amc.strategy.workspace import Workspace
 
 if TYPE_CHECKING:
     from flower_amc.strategy.inference import Inference
@@ -60,7 +60,7 @@ class FixedLearner(Learner):
         return super().backward_loss(inputs, labels)
 
 
-class HeldOutSite(Site):
+class HeldOutWorkspace(Workspace):
     """Gives every client the batch under test, and the model under test."""
 
     inference: "Inference"
@@ -150,7 +150,7 @@ class OneBatchRound(Round):
         test, state = self.inference, self.states[index]
         call = {"client": index, "round": self.number, "rounds": test.trained.rounds, "steps": 1}
         rows = np.arange(len(test.batch.labels))
-        client = test.method.client(test.site, rows, call | {"scoring": True}, state)
+        client = test.method.client(test.workspace, rows, call | {"scoring": True}, state)
         passage = UnbookedPassage(self._settings, index, state, self.stamp)
         self.passages.append(passage)
         move_arrays(content := pack(payload), test.blueprint.device)

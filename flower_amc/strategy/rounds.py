@@ -5,12 +5,15 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from flwr.app import RecordDict
 
 from flower_amc.clock import Waiting
+from flower_amc.gpu import later
 from flower_amc.link import Transmission
 from flower_amc.randomness import uniform
 from flower_amc.strategy.federation import Federation, Replies, Reply, Request
@@ -42,6 +45,15 @@ class Round:
     def now(self) -> float:
         """Simulated seconds since the run began, as far as the replies read so far."""
         return self.federation.grid.clock.now
+
+    def log(self, **numbers: Any) -> None:
+        """Each becomes a column of the history, with its mean since the row before."""
+        for name, value in {} if self.scoring else numbers.items():
+            if isinstance(value, torch.Tensor) and value.numel() == 1:
+                value = later(value)
+            if not (name.isidentifier() and isinstance(value, Real | np.bool_)):
+                raise ValueError(f"log takes single numbers with plain names, and {name!r} is none")
+            self.federation.logged.append((name, value))
 
     def gain(self, client: int, hop: str = "uplink") -> float:
         """What a message sent to it now, or the reply, will meet: its SNR over the hop's own."""

@@ -14,8 +14,8 @@ from flower_amc.link import open_link
 from flower_amc.link.standard import needs_sionna, require_sionna
 from flower_amc.settings import HOPS, Settings
 from flower_amc.settings.sources import build, flatten
+from sim.catalog.options import with_own_options
 from sim.engines.host import Answer
-from sim.options import with_own_options
 from sim.reports.console import print_table
 from sim.reports.summary import COSTS, describe_hop
 from sim.reports.table import Table, number

@@ -18,7 +18,7 @@ import click
 from flower_amc.errors import InputError, RunError
 from flower_amc.plugins import explain
 from sim.engines import ENGINES
-from sim.process import take_over_process
+from sim.system.process import take_over_process
 
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 PATH = click.Path(path_type=Path)

@@ -13,7 +13,7 @@ from sim.cli.conventions import PATH, changes_from, set_option, with_result
 def methods() -> Any:
     """List the built-in and installed methods."""
     from flower_amc.errors import InputError
-    from sim.methods import find_method, named_methods
+    from sim.catalog.methods import find_method, named_methods
     from sim.reports.console import print_table
     from sim.reports.table import Table
 

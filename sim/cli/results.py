@@ -7,7 +7,15 @@ import click
 
 import sim
 from flower_amc.errors import InputError
-from sim.cli.conventions import PATH, axes_from, changes_from, over_option, set_option, with_result
+from sim.cli.conventions import (
+    PATH,
+    axes_from,
+    changes_from,
+    over_option,
+    set_option,
+    together,
+    with_result,
+)
 
 folder_argument = click.argument("folder", type=PATH, metavar="DIR")
 
@@ -18,15 +26,53 @@ folder_argument = click.argument("folder", type=PATH, metavar="DIR")
 @with_result
 def report(folder: Path, out: Path | None) -> Any:
     """Write one HTML page, with its figures as PDF and PNG and its tables as CSV and LaTeX."""
-    from sim.reports.page import write_report
-    from sim.runs.folder import require_writable
-    from sim.studies.folder import open_study
-
-    study = open_study(folder)
-    require_writable(out or study.path / "report")
-    page = write_report(study, out or study.path / "report")
+    page = sim.report(folder, out)
     print(f"Report: {page}")
     return {"report": page}
+
+
+for_a_paper = together(
+    click.argument("folders", type=PATH, metavar="DIR...", nargs=-1, required=True),
+    click.option("--width", type=click.IntRange(1, 2), default=1, help="Columns of an IEEE page."),
+    click.option(
+        "--spread", type=click.Choice(["interval", "sd"]), default="interval", show_default=True
+    ),
+)
+
+
+@click.command()
+@for_a_paper
+@click.option("--x", required=True, metavar="COLUMN", help="A setting, a result or of the history.")
+@click.option("--y", default="accuracy", metavar="COLUMN", show_default=True)
+@click.option("--by", multiple=True, metavar="KEY", help="A line for each of its values.")
+@click.option("--panels", metavar="KEY", help="A panel for each of its values.")
+@click.option("--final", is_flag=True, help="Final results, also if the history has both columns.")
+@click.option("--xlabel", help="In place of the column's name and unit.")
+@click.option("--ylabel")
+@click.option("--out", type=PATH, required=True, help="FILE.pdf, .png, .svg or .eps")
+@with_result
+def plot(**options: Any) -> Any:
+    """Draw any two columns of runs or studies, as a figure for a paper."""
+    sim.plot(**options)
+    print(f"Figure: {options['out']}")
+    return {"figure": options["out"]}
+
+
+@click.command()
+@for_a_paper
+@click.option("--rows", multiple=True, default=["method"], metavar="KEY", show_default=True)
+@click.option("--columns", metavar="KEY")
+@click.option("--value", default="accuracy", metavar="COLUMN", show_default=True)
+@click.option("--best", type=click.Choice(["highest", "lowest", "none"]), help="What to mark.")
+@click.option("--out", type=PATH, help="FILE.tex, .md or .csv")
+@with_result
+def table(**options: Any) -> Any:
+    """Pivot a result of runs or studies, as a table for a paper."""
+    from sim.reports.console import print_table
+
+    print_table(made := sim.table(**options))
+    rows = [[getattr(cell, "value", cell) for cell in row] for row in made.rows]
+    return [dict(zip(made.heads, row, strict=True)) for row in rows]
 
 
 @click.command()
@@ -126,12 +172,12 @@ def trust(folder: Path) -> Any:
 @with_result
 def privacy(folder: Path, over: tuple[str, ...], out: Path | None) -> Any:
     """Measure what the server learns of the frames, in a run or in each cell of a study."""
-    from sim.progress import Progress
     from sim.reports.console import print_table
     from sim.reports.page import save
     from sim.reports.privacy import privacy_pictures, privacy_table
     from sim.runs.folder import require_writable
     from sim.studies.folder import open_study
+    from sim.system.progress import Progress
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 
     study, axes, leaks = open_study(folder), axes_from(over), []

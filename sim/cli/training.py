@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from sim.runs.folder import Run
     from sim.studies.folder import Study
 
+tensorboard_option = click.option(
+    "--tensorboard", is_flag=True, help="Write TensorBoard events into each run's folder."
+)
 run_options = together(
     click.argument("source", default="quick", metavar="[PRESET|FILE.toml]"),
     set_option,
@@ -31,6 +34,7 @@ run_options = together(
     ),
     engine_options,
     out_option,
+    tensorboard_option,
 )
 methods_option = click.option(
     "--method", "methods", multiple=True, metavar="M", help="A name, FILE.py:Class or module:Class."
@@ -40,6 +44,11 @@ methods_option = click.option(
 def _changes(options: dict[str, Any]) -> dict[str, Any]:
     shortcuts = {key: options.pop(key) for key in ("clients", "rounds", "seed")}
     return changes_from(options.pop("assignments"), **shortcuts)
+
+
+def _axes(methods: tuple[str, ...], over: tuple[str, ...]) -> dict[str, list[Any]]:
+    axes = axes_from(over)
+    return axes | ({"method": [*methods, *axes.get("method", [])]} if methods else {})
 
 
 def show_run(run: "Run") -> dict[str, Any]:
@@ -101,19 +110,34 @@ def compare(source: str, methods: tuple[str, ...], **options: Any) -> Any:
 @with_result
 def sweep(source: str, methods: tuple[str, ...], over: tuple[str, ...], **options: Any) -> Any:
     """Train every combination of settings, in parallel, with intervals over seeds."""
-    changes, axes = _changes(options), axes_from(over)
-    if methods:
-        axes["method"] = [*methods, *axes.get("method", [])]
-    return show_study(sim.sweep(source, changes, over=axes, **options))
+    return show_study(sim.sweep(source, _changes(options), over=_axes(methods, over), **options))
+
+
+@click.command()
+@run_options
+@methods_option
+@over_option
+@click.option("--seeds", type=click.IntRange(min=1), help="Fresh seeds for the best. [default: 3]")
+@click.option("--trial-seeds", type=click.IntRange(min=1), default=1, help="Seeds for each value.")
+@with_result
+def tune(source: str, methods: tuple[str, ...], over: tuple[str, ...], **options: Any) -> Any:
+    """Find each method's best settings on validation frames, and compare best with best."""
+    return show_study(sim.tune(source, _changes(options), over=_axes(methods, over), **options))
 
 
 @click.command()
 @click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--seeds", type=click.IntRange(min=1), help="Add seeds, up to this many.")
+@click.option("--over", multiple=True, metavar="KEY=A,B", help="Add values of a varied setting.")
+@methods_option
+@click.option("--set", "assignments", multiple=True, metavar="steps=K", help="Train for longer.")
 @engine_options
+@tensorboard_option
 @with_result
-def resume(folder: Path, **options: Any) -> Any:
-    """Go on with a stopped run, comparison or sweep."""
-    finished = sim.resume(folder, **options)
+def resume(folder: Path, methods: tuple[str, ...], over: tuple[str, ...], **options: Any) -> Any:
+    """Go on with stopped work, or add seeds, values or steps to finished work."""
+    lengths = changes_from(options.pop("assignments"))
+    finished = sim.resume(folder, lengths, over=_axes(methods, over), **options)
     return show_study(finished) if hasattr(finished, "cells") else show_run(finished)
 
 

@@ -17,17 +17,17 @@ from sim.engines.wire import Data, Records, Wire, with_data
 
 # A message or reply with its node's state. None is the state last held by the worker or, on the
 # way back, an unchanged one.
-Parcel = tuple[Wire, Records | None]
+WireAndState = tuple[Wire, Records | None]
 
 _LARGE_BYTES = 1 << 12
 _TOKEN_BYTES = 16
 _ALIGNMENT = 64
 
 
-def _converted(parcels: list[Parcel], convert: Callable[[Any], Any]) -> list[Parcel]:
+def _converted(pairs: list[WireAndState], convert: Callable[[Any], Any]) -> list[WireAndState]:
     return [
         ((metadata, with_data(content, convert), error), with_data(state, convert))
-        for (metadata, content, error), state in parcels
+        for (metadata, content, error), state in pairs
     ]
 
 
@@ -69,8 +69,8 @@ class Lane:
         # By the driver's id(), which stays unique while the driver holds on to the arrays.
         self._last_call: dict[int, Data] = {}
 
-    def stow_call(self, parcels: list[Parcel]) -> tuple[list[Parcel], dict[int, Any]]:
-        """The parcels with keys for their arrays, and each key's place: None if it is known."""
+    def stow_call(self, pairs: list[WireAndState]) -> tuple[list[WireAndState], dict[int, Any]]:
+        """The pairs with keys for their arrays, and each key's place: None if it is known."""
         known, self._last_call = self._last_call, {}
 
         def keyed(data: Data) -> int:
@@ -78,22 +78,20 @@ class Lane:
             return id(data)
 
         self._rewind()
-        parcels = _converted(parcels, keyed)
-        return parcels, {
-            k: None if k in known else self._put(d) for k, d in self._last_call.items()
-        }
+        pairs = _converted(pairs, keyed)
+        return pairs, {k: None if k in known else self._put(d) for k, d in self._last_call.items()}
 
-    def fetch_call(self, parcels: list[Parcel], places: dict[int, Any]) -> list[Parcel]:
+    def fetch_call(self, pairs: list[WireAndState], places: dict[int, Any]) -> list[WireAndState]:
         self._last_call = {k: self._last_call[k] for k, place in places.items() if place is None}
         self._last_call |= {k: self._get(place) for k, place in places.items() if place is not None}
-        return _converted(parcels, self._last_call.__getitem__)
+        return _converted(pairs, self._last_call.__getitem__)
 
-    def stow_replies(self, parcels: list[Parcel]) -> list[Parcel]:
+    def stow_replies(self, pairs: list[WireAndState]) -> list[WireAndState]:
         self._rewind()
-        return _converted(parcels, self._put)
+        return _converted(pairs, self._put)
 
-    def fetch_replies(self, parcels: list[Parcel]) -> list[Parcel]:
-        return _converted(parcels, self._get)
+    def fetch_replies(self, pairs: list[WireAndState]) -> list[WireAndState]:
+        return _converted(pairs, self._get)
 
     def _rewind(self) -> None:
         """Calls and replies take turns, so all that was stowed before has been fetched."""

@@ -13,7 +13,7 @@ from flwr.common.constant import ErrorCode
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from sim.process import replaced
+from sim.system.process import replaced
 
 __all__ = ["SERVER_NODE_ID", "ErrorCode", "Run"]
 

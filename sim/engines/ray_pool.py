@@ -15,7 +15,7 @@ from flower_amc.errors import RunError
 from sim.engines.fitting import fit_workers
 from sim.engines.grid import Delivery
 from sim.engines.host import Simulation, error_reply
-from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.lanes import Lane, MemoryLane, WireAndState
 from sim.engines.lines import Line, PipeLine
 from sim.engines.private_names import ErrorCode
 from sim.engines.wire import Records, Wire
@@ -36,7 +36,7 @@ class _Job:
 
 
 @dataclass
-class _Seat:
+class _WorkerHandle:
     """The driver's view of one worker."""
 
     actor: Any
@@ -75,8 +75,8 @@ class RayPool:
             ray.put(simulation),
         )
         self._spawn = lambda: actor_class.remote(shared, str(Path.cwd()))
-        self._seats, self._as_flower = (
-            [_Seat(self._spawn()) for _ in range(self.workers)],
+        self._handles, self._as_flower = (
+            [_WorkerHandle(self._spawn()) for _ in range(self.workers)],
             as_flower,
         )
         self._states: dict[int, Records] = {}
@@ -85,7 +85,8 @@ class RayPool:
         self._seconds: dict[str, float] = {}  # that a kind of message took last time
         self._changed, self._closed = threading.Condition(), False
         self._threads = [
-            threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in self._seats
+            threading.Thread(target=self._feed, args=(worker,), daemon=True)
+            for worker in self._handles
         ]
 
     def __enter__(self) -> Self:
@@ -97,8 +98,8 @@ class RayPool:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-            for seat in self._seats:
-                ray.kill(seat.actor)
+            for worker in self._handles:
+                ray.kill(worker.actor)
         for thread in self._threads:
             thread.join(10)
 
@@ -116,32 +117,32 @@ class RayPool:
         return [job.future for job in jobs]
 
     def _queue(self, job: _Job) -> None:
-        for seat in self._seats:
-            if seat.last_node == job.node:
-                seat.own_job = job
+        for worker in self._handles:
+            if worker.last_node == job.node:
+                worker.own_job = job
                 return
         self._jobs.append(job)
 
-    def _feed(self, seat: _Seat) -> None:
-        while taken := self._take(seat):
+    def _feed(self, worker: _WorkerHandle) -> None:
+        while taken := self._take(worker):
             batch, held = taken
             try:
-                self._call(seat, batch, held)
+                self._call(worker, batch, held)
             except ray.exceptions.RayTaskError as error:
                 self._fail(batch, RunError(f"A worker cannot run the ClientApp: {error.cause!r}"))
             except ray.exceptions.RayError as error:
-                self._replace_worker(seat, batch, str(error).strip().splitlines()[0])
+                self._replace_worker(worker, batch, str(error).strip().splitlines()[0])
             except Exception as error:
                 self._fail(batch, error)
 
-    def _take(self, seat: _Seat) -> tuple[list[_Job], int | None] | None:
+    def _take(self, worker: _WorkerHandle) -> tuple[list[_Job], int | None] | None:
         """A batch, and the node whose state the worker holds."""
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or seat.own_job or self._jobs)
+            self._changed.wait_for(lambda: self._closed or worker.own_job or self._jobs)
             if self._closed:
                 return None
-            batch, held = [seat.own_job or self._jobs.popleft()], seat.last_node
-            seat.own_job = seat.last_node = None
+            batch, held = [worker.own_job or self._jobs.popleft()], worker.last_node
+            worker.own_job = worker.last_node = None
             kind = batch[0].kind
             quick = _BATCH_SECONDS / max(1e-6, self._seconds.get(kind, math.inf))
             size = min(quick, _MOST_IN_BATCH, 1 + len(self._jobs) / self.workers)
@@ -151,9 +152,9 @@ class RayPool:
                 batch.append(self._jobs.popleft())
             return batch, held
 
-    def _call(self, seat: _Seat, batch: list[_Job], held: int | None) -> None:
+    def _call(self, worker: _WorkerHandle, batch: list[_Job], held: int | None) -> None:
         """What is dealt with leaves `batch`."""
-        lane, line = seat.ways = seat.ways or seat.open_ways()
+        lane, line = worker.ways = worker.ways or worker.open_ways()
         calls = [
             (job.wire, None if at == 0 and job.node == held else self._states.get(job.node, {}))
             for at, job in enumerate(batch)
@@ -168,12 +169,12 @@ class RayPool:
                 self._jobs.extendleft(batch.pop() for _ in range(given_up))
                 del batch[: len(replies)]
                 if answered and not batch:
-                    seat.last_node = answered[-1][0].node
+                    worker.last_node = answered[-1][0].node
                 self._settle(answered)
             if batch:
                 progress = line.call("finish")
 
-    def _settle(self, answered: list[tuple[_Job, Parcel]]) -> None:
+    def _settle(self, answered: list[tuple[_Job, WireAndState]]) -> None:
         for job, (reply, state) in answered:
             if state is not None:
                 self._states[job.node] = state
@@ -185,12 +186,12 @@ class RayPool:
         if self._jobs:
             self._changed.notify_all()
 
-    def _replace_worker(self, seat: _Seat, batch: list[_Job], cause: str) -> None:
+    def _replace_worker(self, worker: _WorkerHandle, batch: list[_Job], cause: str) -> None:
         with self._changed:
             if self._closed:
                 return self._fail(batch, RunError("The run has ended."))
-            ray.kill(seat.actor)
-            seat.actor, seat.ways = self._spawn(), None
+            ray.kill(worker.actor)
+            worker.actor, worker.ways = self._spawn(), None
             for job in batch:
                 job.deaths += 1
             if self._as_flower and len(batch) == 1:

@@ -25,7 +25,7 @@ from sim.engines.private_names import (
     ray_leaving_signals_to_us,
     shut_ray_down_at_once,
 )
-from sim.process import BRIEF_SPINNING, NO_TELEMETRY, environment, unless_chosen
+from sim.system.process import BRIEF_SPINNING, NO_TELEMETRY, environment, unless_chosen
 
 _TOKEN = secrets.token_hex(32)  # one a process: Ray's native code keeps the first that it reads
 

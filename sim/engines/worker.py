@@ -10,18 +10,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from sim.engines.host import Host, Simulation
-from sim.engines.lanes import Lane, MemoryLane, Parcel
+from sim.engines.lanes import Lane, MemoryLane, WireAndState
 from sim.engines.lines import answer_calls
 from sim.engines.wire import Records
 
 
 class Progress(NamedTuple):
-    replies: list[Parcel]  # to the batch's first messages
+    replies: list[WireAndState]  # to the batch's first messages
     given_up: int  # of its last
     seconds: float
 
 
-def _drained(take: Callable[[], Parcel]) -> Iterator[Parcel]:
+def _drained(take: Callable[[], WireAndState]) -> Iterator[WireAndState]:
     """A deque's items, which another thread may be taking too."""
     with contextlib.suppress(IndexError):
         while True:
@@ -35,7 +35,7 @@ class Worker:
         self.simulation, self.lane = simulation, Lane()
         self.host: Host | None = None  # built on first use, so that its errors reach the driver
         self.last_state: Records = {}
-        self._helper, self._done = ThreadPoolExecutor(1), deque[Parcel]()
+        self._helper, self._done = ThreadPoolExecutor(1), deque[WireAndState]()
         with contextlib.suppress(OSError):  # on another machine it may not exist
             os.chdir(folder)
 
@@ -47,7 +47,7 @@ class Worker:
         answer_calls(self, calls_path, replies_path)
 
     def handle(
-        self, batch: list[Parcel], places: dict[int, Any], patience_s: float | None
+        self, batch: list[WireAndState], places: dict[int, Any], patience_s: float | None
     ) -> Progress:
         """After `patience_s` it gives up the messages that it has not begun, for other workers."""
         host = self.host = self.host or Host(self.simulation)
@@ -66,7 +66,7 @@ class Worker:
         self._working.result()
         return self._progress(0, math.inf)
 
-    def _work(self, host: Host, waiting: deque[Parcel]) -> None:
+    def _work(self, host: Host, waiting: deque[WireAndState]) -> None:
         for wire, state in _drained(waiting.popleft):
             before = self.last_state if state is None else state
             reply, self.last_state = host.handle(wire, before)

@@ -1,6 +1,7 @@
 """Figures in one style, as PNG and PDF."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +14,20 @@ from matplotlib.figure import Figure
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 DASHES = ("-", "--", ":", "-.")
+MARKERS = "os^Dvx*P"  # one a colour, so that lines differ in grey too
+COLUMN_INCHES = {1: 3.5, 2: 7.16}  # of an IEEE page
 
 _STYLE: Any = {
     "text.parse_math": False,  # names are users' text
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 8,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.limits": (-3, 5),  # longer ticks would run into each other
     "legend.frameon": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.2,
+    "ps.fonttype": 42,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "figure.constrained_layout.use": True,
 }
@@ -36,7 +42,7 @@ class Picture:
     def rendered(self, form: str) -> bytes:
         buffer = io.BytesIO()
         with styled():
-            self.figure.savefig(buffer, format=form, dpi=150)
+            self.figure.savefig(buffer, format=form, dpi=200)
         return buffer.getvalue()
 
 
@@ -50,10 +56,11 @@ def styled() -> Iterator[None]:
 def panels(
     count: int, columns: int, size: tuple[float, float], **shared: Any
 ) -> tuple[Figure, list]:
-    """`count` axes of `size` inches each, in rows of at most `columns`."""
+    """`count` axes of `size` inches each, in rows of at most `columns`, but within a page."""
     columns = min(count, columns)
     rows = -(-count // columns)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows))
+    scale = min(1.0, COLUMN_INCHES[2] / (size[0] * columns))
+    figure = Figure(figsize=(scale * size[0] * columns, scale**0.7 * size[1] * rows))
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in axes[count:]:
         unused.remove()
@@ -61,7 +68,8 @@ def panels(
 
 
 def line_style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % 4]}
+    dash, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "marker": MARKERS[colour], "linestyle": DASHES[dash % 4]}
 
 
 def line_styles(names: list[str]) -> list[int]:
@@ -69,7 +77,7 @@ def line_styles(names: list[str]) -> list[int]:
     parts = [name.partition(", ") for name in names]
     firsts, rests = (list(dict.fromkeys(part[at] for part in parts)) for at in (0, 2))
     if not 1 < len(firsts) <= len(COLOURS) or len(rests) > len(DASHES):
-        return list(range(len(names)))
+        return [at % 8 + 8 * (at + at // 8) for at in range(len(names))]
     return [firsts.index(first) + len(COLOURS) * rests.index(rest) for first, _, rest in parts]
 
 
@@ -81,19 +89,22 @@ def log_scale(axis: Any) -> None:
 
 
 def log_scale_if_wide(axes: Any) -> None:
-    xs = np.concatenate([line.get_xdata() for line in axes.get_lines()])
+    xs = np.concatenate([[], *(line.get_xdata() for line in axes.get_lines() if line.get_gid())])
     xs = xs[np.isfinite(xs)]
     if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min():
         log_scale(axes.xaxis)
 
 
-def legend_below(figure: Figure, axes: Any) -> None:
-    lines = [line for line in axes.get_lines() if line.get_gid()]
-    names = [line.get_gid() for line in lines]  # a label that starts with _ would be hidden
+def legend_below(figure: Figure) -> None:
+    # By their ids, as a label that starts with _ would be hidden.
+    named = {line.get_gid(): line for each in figure.axes for line in each.get_lines()}
+    named.pop(None, None)
+    names, lines = list(map(str, named)), list(named.values())
     width, height = figure.get_size_inches()
-    columns = max(1, min(len(names), int(width / (0.7 + 0.07 * max(map(len, names), default=0)))))
-    figure.set_size_inches(width, height + 0.2 * -(-len(names) // columns))
-    figure.legend(lines, names, loc="outside lower center", ncols=columns)
+    names = [textwrap.fill(name, int((width - 0.6) / 0.065)) for name in names]
+    columns = max(1, min(len(names), int(width / (0.55 + 0.063 * max(map(len, names), default=0)))))
+    figure.set_size_inches(width, height + 0.17 * -(-len(names) // columns))
+    figure.legend(lines, names, loc="outside lower center", ncols=columns, columnspacing=1)
 
 
 def show_constellation(axes: Any, image: Any, title: str = "") -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from sim.reports.canvas import Picture, legend_below, line_style, line_styles, panels, styled
-from sim.reports.figures import MOST_LINES
+from sim.reports.canvas import Picture, legend_below, line_style, panels, styled
+from sim.reports.lines import arranged, label_axes, panels_for
 from sim.reports.summary import Group
 from sim.runs.clients import CLASS_COLUMN, client_columns
 from sim.runs.folder import Run
@@ -17,18 +17,17 @@ _MOST_PARTITIONS = 4
 
 @styled()
 def client_scores(groups: list[Group]) -> Picture:
-    groups = groups[:MOST_LINES]
-    figure, (axes,) = panels(1, 1, (6.5, 3.2))
-    for index, group in zip(line_styles([group.name for group in groups]), groups, strict=True):
-        scores = np.concatenate([client_columns(run)["accuracy"] for run in group.runs.values()])
-        scores = np.sort(scores[np.isfinite(scores)])
-        steps = np.linspace(0, 100, len(scores) + 1), [*scores, *scores[-1:]]
-        axes.step(*steps, where="post", gid=group.name, **line_style(index))
-    axes.set(
-        xlabel="clients, from the worst to the best (%)", ylabel="accuracy on its own frames (%)"
-    )
-    axes.grid(alpha=0.25)
-    legend_below(figure, axes)
+    figure, drawn = panels_for(arranged(groups))
+    for axes, lines in drawn:
+        for name, style, (group,) in lines:
+            scores = np.concatenate(
+                [client_columns(run)["accuracy"] for run in group.runs.values()]
+            )
+            scores = np.sort(scores[np.isfinite(scores)])
+            steps = np.linspace(0, 100, len(scores) + 1), [*scores, *scores[-1:]]
+            axes.step(*steps, where="post", gid=name, markevery=0.2, **line_style(style))
+    label_axes(figure, "clients, worst to best (%)", "accuracy on its own frames (%)")
+    legend_below(figure)
     return Picture("clients", "Each client's test accuracy, over all seeds.", figure)
 
 

@@ -10,12 +10,12 @@ from sim.reports.canvas import (
     COLOURS,
     Picture,
     legend_below,
-    line_styles,
     log_scale_if_wide,
     panels,
     styled,
 )
-from sim.reports.figures import MOST_LINES, draw_curve
+from sim.reports.figures import draw_curve
+from sim.reports.lines import arranged, label_axes, panels_for
 from sim.reports.summary import Group
 from sim.reports.table import number
 
@@ -31,17 +31,17 @@ _ACTIVITIES = {
 
 @styled()
 def time_to_target(groups: list[Group]) -> Picture | None:
-    groups = groups[:MOST_LINES]
     if not (targets := {group.first.settings.target_accuracy for group in groups} - {None}):
         return None
-    figure, (axes,) = panels(1, 1, (6.5, 3.4))
-    for index, group in zip(line_styles([group.name for group in groups]), groups, strict=True):
-        draw_curve(axes, group, "clock_s", index, group.name)
-    log_scale_if_wide(axes)
-    for target in targets:
-        axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
-    axes.set(xlabel="simulated time (s)", ylabel="validation accuracy (%)")
-    legend_below(figure, axes)
+    figure, drawn = panels_for(arranged(groups))
+    for axes, lines in drawn:
+        for name, style, (group,) in lines:
+            draw_curve(axes, group, "clock_s", style, name)
+        log_scale_if_wide(axes)
+        for target in targets:
+            axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
+    label_axes(figure, "simulated time (s)", "validation accuracy (%)")
+    legend_below(figure)
     return Picture("time-to-target", "Accuracy against the clock. The target is dotted.", figure)
 
 

@@ -10,7 +10,6 @@ from flower_amc import plugins
 from flower_amc.data import render
 from flower_amc.link import Transmission, send
 from flower_amc.link.standard import needs_sionna
-from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from sim.reports.canvas import (
     COLOURS,
@@ -24,56 +23,25 @@ from sim.reports.canvas import (
     show_constellation,
     styled,
 )
+from sim.reports.columns import title_of
+from sim.reports.lines import (
+    MOST_LINES,
+    MOST_PANELS,
+    arranged,
+    curve_of,
+    draw_band,
+    label_axes,
+    panels_for,
+)
 from sim.reports.summary import Group, describe_hop, sends_analog
 from sim.runs import formats
-
-MOST_LINES = 24
-MOST_PANELS = 12
-
-
-def draw_band(axes: Any, xs: Any, samples: list[list[float]], index: int, name: str) -> None:
-    """A mean line, with its 95 % interval where there are several seeds."""
-    means, halves = np.array([mean_interval(values) for values in samples], float).T
-    style = line_style(index)
-    axes.plot(xs, means, marker="o", markersize=2.5, gid=name, **style)
-    if np.isfinite(halves).any():
-        low, high = (means - halves).clip(0, 100), (means + halves).clip(0, 100)
-        axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
-    axes.grid(alpha=0.25)
 
 
 def draw_curve(
     axes: Any, group: Group, column: str, index: int, name: str, over_link: bool = False
 ) -> None:
-    def score(row: dict[str, Any]) -> float:
-        sent = row["accuracy_over_link"]
-        return sent if over_link and sent is not None else row["accuracy"]
-
-    by_round: dict[float, list[dict]] = {}
-    histories = [run.history for run in group.runs.values()]
-    if group.first.settings.budget_s:  # seeds are scored at like times, not in like rounds
-        histories = [[row | {"at": at} for at, row in enumerate(each)] for each in histories]
-    else:
-        histories = [[row | {"at": row["round"]} for row in each] for each in histories]
-    for history in histories:
-        for row in history:
-            sent = {
-                cost: np.array([row[f"{hop}_{cost}"] for hop in HOPS], float).sum()
-                for cost in ("values", "bits")
-            }
-            by_round.setdefault(row["at"], []).append(row | sent | {"accuracy": score(row)})
-    for *_, last in histories:  # a diverged seed stays at its last accuracy
-        for number, rows in by_round.items():
-            if number > last["at"]:
-                rows.append(rows[0] | {"accuracy": score(last)})
-    ends = {history[-1]["at"] for history in histories}
-    points = [
-        rows
-        for number, rows in sorted(by_round.items())
-        if len(rows) == len(group.runs) or number not in ends
-    ]
-    xs = [np.array([row[column] for row in rows], float).mean() for rows in points]
-    draw_band(axes, xs, [[row["accuracy"] for row in rows] for rows in points], index, name)
+    xs, scores = curve_of(group, column, "accuracy_over_link") if over_link else ([], [])
+    draw_band(axes, *((xs, scores) if xs else curve_of(group, column, "accuracy")), index, name)
 
 
 def _used_hops(groups: list[Group]) -> list[Hop]:
@@ -83,38 +51,51 @@ def _used_hops(groups: list[Group]) -> list[Hop]:
 
 @styled()
 def learning_curves(groups: list[Group]) -> Picture:
-    costs = {
-        "round": "rounds",
-        "values": "values sent",
-        "bits": "bits sent",
-        "airtime_s": "airtime (s)",
-        "clock_s": "simulated time (s)",
-        "energy_j": "energy, with computing (J)",
-    }
-    styles = line_styles([group.name for group in groups[:MOST_LINES]])
+    """Against each cost; or, where that would pile lines up, against batches in several panels."""
     # A model that learned on coded activations is of little use without the codec.
     runs = [group.first for group in groups]
     coded = any(run.settings.uplink.codec != "none" and run.result["crossings"] for run in runs)
-    figure, axes = panels(1 + len(costs), 4, (2.6, 2.4), sharey=True)
-    for panel, (column, label) in zip(
-        axes, {"steps": "training batches", **costs}.items(), strict=True
-    ):
-        for index, group in zip(styles, groups, strict=False):
-            draw_curve(panel, group, column, index, group.name, coded)
+    label = title_of("accuracy_over_link" if coded else "accuracy", "validation")
+    costs = ["steps", "round", "values", "bits", "airtime_s", "clock_s", "energy_j"]
+    if len(arrangement := arranged(groups)) > 1:
+        figure, drawn = panels_for(arrangement)
+        costs = costs[:1] * len(drawn)
+    else:
+        figure, axes = panels(len(costs), 4, (2.0, 1.9), sharey=True)
+        drawn = [(panel, lines) for panel in axes for lines in arrangement.values()]
+    label_axes(figure, "", label)
+    for (panel, lines), column in zip(drawn, costs, strict=True):
+        for name, style, (group,) in lines:
+            draw_curve(panel, group, column, style, name, coded)
         if column != "steps":
             log_scale_if_wide(panel)
-        panel.set_xlabel(label)
-    for panel in axes[::4]:
-        panel.set_ylabel("validation accuracy (%)" + "\nover the link" * coded)
-    if any(map(sends_analog, _used_hops(groups))):
-        axes[3].set_xlabel("bits, beside the analog values")
-    legend_below(figure, axes[0])
+        is_beside = column == "bits" and any(map(sends_analog, _used_hops(groups)))
+        panel.set_xlabel("bits, beside analog values" if is_beside else title_of(column))
+    legend_below(figure)
     how = (
         "over the link where inference crosses it"
         if coded
         else "with the whole model at the client"
     )
     return Picture("curves", f"Learning curves, {how}.", figure)
+
+
+@styled()
+def logged_curves(groups: list[Group]) -> list[Picture]:
+    pictures = []
+    keys = list(dict.fromkeys(key for group in groups for key in group.first.result["logged"]))
+    for at, key in enumerate(keys[:MOST_PANELS]):
+        arrangement = arranged([group for group in groups if key in group.first.result["logged"]])
+        figure, drawn = panels_for(arrangement, min(2, len(arrangement)))
+        for panel, lines in drawn:
+            for name, style, (group,) in lines:
+                draw_band(
+                    panel, *curve_of(group, "steps", key), style, name, limits=(-np.inf, np.inf)
+                )
+        label_axes(figure, title_of("steps"), title_of(key))
+        legend_below(figure)
+        pictures.append(Picture(f"logged-{at + 1}", f"What was logged as {key}.", figure))
+    return pictures
 
 
 def _key_of_rows(groups: list[Group], axis: str, lines: float) -> str | None:
@@ -153,16 +134,16 @@ def against_axis(groups: list[Group]) -> Picture | None:
             draw_band(scores, xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
             for panel, cost in zip(costs, ("values", "seconds"), strict=True):
                 ys = [group.total(cost) or 0 for group in members]
-                panel.plot(xs, ys, marker="o", markersize=2.5, **line_style(index))
+                panel.plot(xs, ys, **line_style(index))
     for column, label in enumerate(("test accuracy (%)", "values sent", "airtime (s)")):
         drawn = [line.get_ydata() for panel in axes[column::3] for line in panel.get_lines()]
         for panel in axes[column::3]:
-            panel.set(xlabel=key, ylabel=label)
+            panel.set(xlabel=title_of(key), ylabel=label)
             if min(numeric[key]) > 0 and max(numeric[key]) > 20 * min(numeric[key]):
                 log_scale(panel.xaxis)
             if column and min(map(min, drawn)) > 0:
                 log_scale(panel.yaxis)
-    legend_below(figure, axes[0])
+    legend_below(figure)
     return Picture("sweep", f"Accuracy and traffic against {key}.", figure)
 
 
@@ -178,8 +159,8 @@ def against_bits(groups: list[Group]) -> Picture | None:
     for index, group in enumerate(groups):
         over_link = group.values(lambda r: r["accuracy_over_link"])
         scores, style = over_link or group.values(lambda r: r["accuracy"]), line_style(index)
-        bits, marker = group.total("bits"), "osD^"[index // len(COLOURS)]
-        style |= {"linestyle": "", "marker": marker, "gid": group.name}
+        bits, fill = group.total("bits"), ("full", "none", "left")[index // len(COLOURS)]
+        style |= {"linestyle": "", "fillstyle": fill, "markersize": 5, "gid": group.name}
         axes.plot([bits], [np.mean(scores)], **style)
         axes.vlines(bits, min(scores), max(scores), color=style["color"], linewidth=1)
     crosses = any(group.first.result["crossings"] for group in groups)
@@ -187,7 +168,7 @@ def against_bits(groups: list[Group]) -> Picture | None:
     axes.set_ylabel("test accuracy (%)" + " over the link" * crosses)
     axes.grid(alpha=0.25)
     log_scale(axes.xaxis)
-    legend_below(figure, axes)
+    legend_below(figure)
     caption = (
         "Accuracy against bits, over the link where inference crosses it. Bars span the seeds."
     )
@@ -197,7 +178,7 @@ def against_bits(groups: list[Group]) -> Picture | None:
 @styled()
 def confusion_matrices(groups: list[Group]) -> Picture:
     side = min(9.0, 2.0 + 0.25 * len(groups[0].first.result["classes"]))
-    figure, axes = panels(min(len(groups), MOST_PANELS), max(1, int(11.5 // side)), (side, side))
+    figure, axes = panels(min(len(groups), MOST_PANELS), max(1, int(8.5 // side)), (side, side))
     for panel, group in zip(axes, groups, strict=False):
         classes = group.first.result["classes"]
         counts = np.sum([run.result["confusion"] for run in group.runs.values()], axis=0)
@@ -217,17 +198,17 @@ def accuracy_by_snr(groups: list[Group]) -> Picture | None:
     groups = [group for group in groups if len(group.first.result["accuracy_by_snr"]) > 1]
     if not groups:
         return None
-    figure, (axes,) = panels(1, 1, (5.5, 3.4))
-    for index, group in enumerate(groups[:MOST_LINES]):
-        by_level: dict[float, list[float]] = {}
-        for run in group.runs.values():
-            for point in run.result["accuracy_by_snr"]:
+    figure, drawn = panels_for(arranged(groups))
+    for axes, lines in drawn:
+        for name, style, (group,) in lines:
+            by_level: dict[float, list[float]] = {}
+            for point in (p for run in group.runs.values() for p in run.result["accuracy_by_snr"]):
                 by_level.setdefault(point["snr_db"], []).append(point["accuracy"])
-        levels = sorted(by_level)
-        draw_band(axes, levels, [by_level[level] for level in levels], index, group.name)
-    axes.set(xlabel="SNR of the frame (dB)", ylabel="test accuracy (%)")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend_below(figure, axes)
+            levels = sorted(by_level)
+            draw_band(axes, levels, [by_level[level] for level in levels], style, name)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    label_axes(figure, "SNR of the frame (dB)", "test accuracy (%)")
+    legend_below(figure)
     return Picture("accuracy-by-snr", "Accuracy by the SNR of the test frames.", figure)
 
 
@@ -262,5 +243,5 @@ def pictures_of(groups: list[Group]) -> list[Picture]:
     if not groups:
         return []
     drawn = [against_axis(groups), against_bits(groups), learning_curves(groups)]
-    drawn.append(confusion_matrices(groups))
+    drawn += [*logged_curves(groups), confusion_matrices(groups)]
     return [p for p in (*drawn, accuracy_by_snr(groups), constellations(groups[0])) if p]

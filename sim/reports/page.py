@@ -3,39 +3,51 @@
 import base64
 from pathlib import Path
 
-import jinja2
-
-from sim.reports import summary
+from sim.reports import repeat, summary
 from sim.reports.canvas import Picture
 from sim.reports.clients import pictures_of_clients
 from sim.reports.clock import pictures_in_time
-from sim.reports.figures import MOST_LINES, MOST_PANELS, pictures_of
+from sim.reports.columns import Folder, study_in
+from sim.reports.figures import pictures_of
+from sim.reports.headline import described, headline
+from sim.reports.lines import MOST_PANELS
 from sim.reports.remarks import remarks_on
-from sim.reports.table import Table
-from sim.runs.folder import write_atomically
+from sim.reports.table import TEMPLATES, Table
+from sim.reports.tables import remarks_on_edges, tables_of
+from sim.runs.folder import require_writable, write_atomically
 from sim.studies.folder import Study
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-)
+_TYPES = {
+    "csv": "text/csv",
+    "tex": "application/x-tex",
+    "png": "image/png",
+    "pdf": "application/pdf",
+    "toml": "application/toml",
+}
+_MOST_ROWS_IN_THE_BODY = 40
 
 
-def save(folder: Path, tables: list[Table], pictures: list[Picture]) -> list[bytes]:
-    """Write tables as CSV and LaTeX, and figures as PDF and PNG. Returns the PNGs."""
+def save(folder: Path, tables: list[Table], pictures: list[Picture]) -> dict[str, bytes]:
+    """Write tables as CSV and LaTeX, and figures as PDF and PNG. Returns the files, by name."""
     folder.mkdir(parents=True, exist_ok=True)
+    files = {
+        f"{each.name}.{form}": each.rendered(form) for each in pictures for form in ("png", "pdf")
+    }
     for table in tables:
-        write_atomically(folder / f"{table.name}.csv", table.csv())
-        write_atomically(folder / f"{table.name}.tex", table.latex().encode())
-    images = [picture.rendered("png") for picture in pictures]
-    for picture, image in zip(pictures, images, strict=True):
-        write_atomically(folder / f"{picture.name}.png", image)
-        write_atomically(folder / f"{picture.name}.pdf", picture.rendered("pdf"))
-    return images
+        files |= {f"{table.name}.csv": table.csv(), f"{table.name}.tex": table.latex().encode()}
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+    return files
+
+
+def _address(name: str, data: bytes) -> str:
+    """With the file in it, as the page may be sent alone."""
+    return f"data:{_TYPES[name.rpartition('.')[2]]};base64,{base64.b64encode(data).decode()}"
 
 
 def write_report(study: Study, folder: Path) -> Path:
     groups = summary.groups_of(study)
-    tables, remarks = summary.tables_of(study, groups), remarks_on(groups)
+    tables, remarks = tables_of(study, groups), remarks_on_edges(study) + remarks_on(groups)
     assumptions: tuple[str, ...] = ()
     if study.kind == "reproduce" and groups:
         from sim.reports.paper import paper_results
@@ -46,24 +58,37 @@ def write_report(study: Study, folder: Path) -> Path:
     else:
         pictures = pictures_of(groups) + pictures_in_time(groups) + pictures_of_clients(groups)
         if len(groups) > MOST_PANELS:
-            remarks.append(
-                f"Figures show the first {MOST_LINES} curves and {MOST_PANELS} matrices."
-            )
-    if study.kind == "compare" and groups:
-        remarks.insert(0, summary.held_equal(groups))
+            remarks.append(f"A figure shows its first {MOST_PANELS} panels.")
     remarks += [f"{name} failed: {reason}" for name, reason in study.failures.items()]
     if unfinished := sum(row["status"] == "unfinished" for row in study.rows):
         remarks.append(f"{unfinished} cells are not finished, and are left out.")
-    images = [base64.b64encode(image).decode() for image in save(folder, tables, pictures)]
-    long = [t for t in tables if t.appendix or len(t.rows) > 40]
-    page = _TEMPLATES.get_template("page.html").render(
+    files = save(folder, tables, pictures)
+    command, settings = repeat.repeating(groups, folder) if groups else ("", "")
+    files[repeat.FILE] = settings.encode(errors="replace")
+    write_atomically(folder / repeat.FILE, files[repeat.FILE])
+    long = [t for t in tables if t.appendix or len(t.rows) > _MOST_ROWS_IN_THE_BODY]
+    page = TEMPLATES.get_template("page.html").render(
         title=f"{study.kind}: {study.path.name}",
+        about=described(groups) if groups else "",
+        headline=headline(groups),
+        held_equal=summary.held_equal(groups) if study.kind == "compare" and groups else "",
         remarks=remarks,
         assumptions=assumptions,
         tables=[table for table in tables if table not in long],
         appendix=long,
-        figures=zip(pictures, images, strict=True),
+        pictures=pictures,
+        files={name: _address(name, data) for name, data in files.items()},
+        command=command,
+        settings=settings,
         versions=groups[0].first.result["versions"] if groups else {},
     )
     write_atomically(folder / "report.html", page.encode(errors="replace"))
     return folder / "report.html"
+
+
+def report(folder: Folder, out: str | Path | None = None) -> Path:
+    """Write a run's or a study's page into `out`, or into its own `report`. Returns the page."""
+    study = study_in(folder)
+    out = Path(out).expanduser() if out else study.path / "report"
+    require_writable(out)
+    return write_report(study, out)

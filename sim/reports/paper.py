@@ -77,7 +77,11 @@ def _distributions(cells: Cells) -> Picture:
         for index, snapshot in enumerate(s for s in snapshots if quantity in s):
             label = f"step {snapshot['steps']:,}"
             panel.plot(
-                snapshot[quantity][1:-1], np.arange(1, 100) / 100, label=label, **line_style(index)
+                snapshot[quantity][1:-1],
+                np.arange(1, 100) / 100,
+                label=label,
+                markevery=20,
+                **line_style(index),
             )
         panel.set(title=title, xlabel="value")
         panel.locator_params("x", nbins=5)
@@ -96,7 +100,7 @@ def _curves(cells: Cells) -> Picture:
                 draw_curve(panel, group, "steps", index, scheme)
         panel.set(title=f"data SNR {snr_db} dB", xlabel="training batches")
     axes[0].set_ylabel("validation accuracy (%)")
-    legend_below(figure, axes[0])
+    legend_below(figure)
     return Picture("fig4-curves", f"Fig. 4: learning curves on the {_FIXED_LINK} link.", figure)
 
 

@@ -81,12 +81,12 @@ def _tradeoff(lines: dict[str, list[Leak]]) -> Picture:
         ]
         accuracies = [row["accuracy_over_link"] for row in rows]
         for panel, xs in zip(axes, leaked, strict=True):
-            panel.plot(xs, accuracies, marker="o", gid=name, **line_style(index))
+            panel.plot(xs, accuracies, gid=name, **line_style(index))
     labels = "distance correlation", "image rebuilt: has lower", "image rebuilt: lacks lower"
     for panel, label in zip(axes, labels, strict=True):
         panel.set(xlabel=label, xlim=(-0.03, 1.03))
     axes[0].set_ylabel("accuracy over the link (%)")
-    legend_below(figure, axes[0])
+    legend_below(figure)
     return Picture("privacy-tradeoff", "Accuracy against what leaks.", figure)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from flower_amc.link import AnalogLink
 from flower_amc.link.kinds import DIGITAL_KINDS
-from sim.idle_keys import without_effect
 from sim.reports.summary import Group, describe_hop
 from sim.runs import formats
 from sim.runs.position import TIMELESS_ROUNDS
+from sim.studies.idle_keys import without_effect
 
 _HARMLESS_SNR_DB = 30
 _HARMLESS_BITS = 8
@@ -27,6 +27,17 @@ def _near_chance(result: dict[str, Any], key: str = "accuracy") -> bool:
     chance = max(sizes) / sum(sizes)
     error = math.sqrt(chance * (1 - chance) / sum(sizes))
     return result[key] / 100 <= chance + max(3 * error, min(chance, 1 - chance) / 3)
+
+
+def _collapsed(group: Group) -> list[str]:
+    """Seeds that are far below the best, or at chance where that is not."""
+    best = max((run.result for run in group.runs.values()), key=lambda result: result["accuracy"])
+    return [
+        f"seed {seed}: {run.accuracy:.1f} %"
+        for seed, run in group.runs.items()
+        if run.accuracy < best["accuracy"] - _POOR_POINTS
+        or (_near_chance(run.result) and not _near_chance(best))
+    ]
 
 
 def _skew(group: Group) -> str | None:
@@ -141,8 +152,16 @@ def remarks_on(groups: list[Group]) -> list[str]:
                 lines.append(f"{group.name} is at or near chance at the client: {why}")
             else:
                 lines.append(f"{group.name} is at or near chance: {_why_at_chance(group)}")
-        elif (why_poor := _skew(group)) and all(
-            r["accuracy"] < (r["ceiling"] or 0) - _POOR_POINTS for r in results
+        elif collapsed := _collapsed(group):
+            lines.append(
+                f"{group.name} collapsed in {len(collapsed)} of {len(results)} seeds, which count "
+                f"in its mean ({', '.join(collapsed[:_MOST_NAMES])})."
+            )
+        if (
+            (why_poor := _skew(group))
+            and not diverged
+            and not all(map(_near_chance, results))
+            and all(r["accuracy"] < (r["ceiling"] or 0) - _POOR_POINTS for r in results)
         ):
             lines.append(f"{group.name} scores poorly. A likely cause is {why_poor}")
         if unchanged := sum(result["rounds_unchanged"] or 0 for result in results):

@@ -2,19 +2,26 @@
 
 import itertools
 import statistics
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from flower_amc.link.kinds import DIGITAL_KINDS
-from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS, Hop
 from flower_amc.settings.sources import flatten
+from sim.reports.spread import NOTES, with_interval
 from sim.reports.table import Number, Table, number
 from sim.runs.folder import Run, link_total
 from sim.studies.folder import Study
 
 COSTS = {"values": ",.0f", "bits": ",.0f", "seconds": ".3g", "joules": ".3g"}
+
+
+def name_of(labels: dict[str, Any]) -> str:
+    named = ("method", "case", "scheme", "folder")
+    parts = (str(v) if k in named else f"{k}={v}" for k, v in labels.items() if v is not None)
+    return ", ".join(dict.fromkeys(parts))  # a case may be named after its method
 
 
 @dataclass(frozen=True)
@@ -23,12 +30,16 @@ class Group:
 
     labels: dict[str, Any]
     runs: dict[int, Run]
+    rows: list[dict[str, Any]] = field(default_factory=list)  # theirs of results.csv
+    tuned: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        named = ("method", "case", "scheme")
-        parts = (str(v) if k in named else f"{k}={v}" for k, v in self.labels.items())
-        return ", ".join(dict.fromkeys(parts))  # a case may be named after its method
+        return name_of(self.labels)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return flatten(self.first.settings.as_dict())
 
     @property
     def first(self) -> Run:
@@ -62,24 +73,13 @@ class Group:
 
 def groups_of(study: Study) -> list[Group]:
     groups: dict[str, Group] = {}
-    for cell in study.cells:
-        if cell.name in study.runs:
+    for cell, row in zip(study.cells, study.rows, strict=True):
+        if cell.name in study.runs and not cell.is_trial:
             labels = {key: value for key, value in cell.labels.items() if key != "seed"}
-            group = groups.setdefault(repr(labels), Group(labels, {}))
+            group = groups.setdefault(repr(labels), Group(labels, {}, [], cell.tuned))
+            group.rows.append(row)
             group.runs[cell.settings.seed] = study.runs[cell.name]
     return list(groups.values())
-
-
-def with_interval(values: Iterable[float], form: str = ".1f") -> str:
-    if not (values := list(values)):
-        return number(None)
-    mean, half_width = mean_interval(values)
-    text = number(mean, form) + (
-        ""
-        if half_width is None
-        else f" ± {number(half_width, form.lstrip('+').replace('3g', '2g'))}"
-    )
-    return Number(text, mean, half_width)
 
 
 def sends_analog(hop: Hop) -> bool:
@@ -121,12 +121,13 @@ def _link_note(groups: list[Group]) -> str:
     )
 
 
-def accuracy_table(groups: list[Group]) -> Table:
+def accuracy_table(groups: list[Group], validation: bool = False) -> Table:
     seeded = any(len(group.runs) > 1 for group in groups)
     rows = [
         [
             *group.labels.values(),
             with_interval(group.values(lambda r: r["accuracy"])),
+            *[with_interval(group.values(lambda r: r["validation_accuracy"]))] * validation,
             with_interval(group.values(lambda r: r["accuracy_over_link"])),
             number(group.mean(lambda r: r["ceiling"])),
             number(group.mean(lambda r: r["steps"]), ",.0f"),
@@ -136,12 +137,15 @@ def accuracy_table(groups: list[Group]) -> Table:
         ]
         for group in groups
     ]
-    columns = ["accuracy %", "over link %", "ceiling %", "batches"]
+    columns = ["accuracy %", *["validation %"] * validation, "over link %", "ceiling %", "batches"]
     columns += ["values sent", "bits sent", "airtime s", "uplink SNR dB"]
-    note = "Means over seeds with 95 % Student-t intervals. Diverged seeds count. " * seeded
+    note = f"{NOTES['interval']} Diverged seeds count. " * seeded
+    note += "Choose settings by the validation frames alone. " * validation
     note += _link_note(groups)
     columns = [*groups[0].labels, *columns, *["seeds"] * seeded]
-    return Table("accuracy", "Accuracy on the test frames", columns, rows, note)
+    return Table(
+        "accuracy", "Accuracy on the test frames", columns, rows, note, labels=len(groups[0].labels)
+    )
 
 
 def _costs(group: Group, pick: Callable[[dict[str, Any]], dict | None]) -> list[str]:
@@ -254,7 +258,7 @@ _CONDITIONS = {
 
 
 def held_equal(groups: list[Group]) -> str:
-    settings = {group.name: flatten(group.first.settings.as_dict()) for group in groups}
+    settings = {group.name: group.settings for group in groups}
     same, different = [], []
     for condition, starts in _CONDITIONS.items():
         keys = sorted({key for own in settings.values() for key in own if key.startswith(starts)})
@@ -279,18 +283,3 @@ def held_equal(groups: list[Group]) -> str:
     return (
         f"Held equal: {'; '.join(same)}. Not equal: {'; '.join([*different, 'traffic and power'])}."
     )
-
-
-def tables_of(study: Study, groups: list[Group]) -> list[Table]:
-    if not groups:
-        return []
-    differences = difference_table(groups) if study.kind == "sweep" else None
-    tables = (
-        accuracy_table(groups),
-        client_table(groups),
-        time_table(groups),
-        differences,
-        ledger_table(groups),
-        delivery_table(groups),
-    )
-    return [table for table in tables if table]

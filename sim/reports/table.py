@@ -1,27 +1,23 @@
-"""A table of text, and its CSV and LaTeX forms."""
+"""A table of text, and its forms as CSV, Markdown, LaTeX and HTML."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
+import jinja2
+
+from sim.reports.latex import PAGE_POINTS, tabulars
 from sim.runs.formats import csv_bytes
 
 MISSING = "–"
+_MOST_LABELS = 4
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # else options of the \\ before
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "},
-    **{"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "·": r"$\cdot$"},
-    **{"λ": r"$\lambda$", "τ": r"$\tau$", "γ": r"$\gamma$", "α": r"$\alpha$"},
-}
-
-
-def latex_text(text: str) -> str:
-    # pdfLaTeX has no glyphs beyond the accented Latin letters, and stops at one.
-    return "".join(_LATEX.get(c, c if " " <= c < "\u0180" else f"U+{ord(c):04X}") for c in text)
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+)
 
 
 class Number(str):
@@ -29,6 +25,7 @@ class Number(str):
 
     value: float | None
     half_width: float | None  # of its interval
+    is_best = False
 
     def __new__(cls, text: str, value: float | None, half_width: float | None = None) -> Self:
         shown = super().__new__(cls, text)
@@ -52,13 +49,30 @@ class Table:
     note: str = ""
     records: Sequence[dict[str, Any]] = ()  # for the CSV file, if a cell holds several figures
     appendix: bool = False  # a sweep has too many of its rows to print
+    labels: int | None = None  # of its first columns, which name a row
+    over: str = ""  # what the other columns are values of
+
+    @cached_property
+    def label_count(self) -> int:
+        """Unless given, as few as tell its rows apart."""
+        counts = range(1, min(_MOST_LABELS, len(self.columns) - 1) + 1)
+        clear = (n for n in counts if len({repr(row[:n]) for row in self.rows}) == len(self.rows))
+        return self.labels or next(clear, 1)
+
+    @property
+    def heads(self) -> list[str]:
+        """The columns, for forms that have a single row of them."""
+        return [
+            f"{self.over} = {name}" if self.over and at >= self.label_count else name
+            for at, name in enumerate(self.columns)
+        ]
 
     def is_numeric(self, column: int) -> bool:
         return all(re.fullmatch(r"[-+−–\d.,e±()% ]*", str(row[column])) for row in self.rows)
 
     def csv(self) -> bytes:
         records: list[dict[str, Any]] = [{} for _ in self.rows]
-        for at, column in enumerate(self.columns):
+        for at, column in enumerate(self.heads):
             cells = [row[at] for row in self.rows]
             widths = [getattr(cell, "half_width", None) for cell in cells]
             for record, cell, width in zip(records, cells, widths, strict=True):
@@ -70,12 +84,21 @@ class Table:
         lines = [self.columns, ["---"] * len(self.columns), *self.rows]
         return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + f"\n\n{self.note}"
 
-    def latex(self) -> str:
-        """A tabular that needs no package."""
+    def escaped_markdown(self) -> str:
+        """With its cells as plain text, and the best in bold."""
 
-        def line(cells: Sequence[Any]) -> str:
-            return " & ".join(latex_text(str(cell)) for cell in cells) + r" \\"
+        def plain(cell: Any) -> str:
+            text = re.sub(r"[\\`*_|<>\[\]&~$!]", r"\\\g<0>", " ".join(str(cell).split()))
+            return f"**{text}**" if getattr(cell, "is_best", False) else text
 
-        alignment = "".join("r" if self.is_numeric(i) else "l" for i in range(len(self.columns)))
-        body = [r"\hline", line(self.columns), r"\hline", *map(line, self.rows), r"\hline"]
-        return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", *body, r"\end{tabular}", ""])
+        rows = [list(map(plain, row)) for row in self.rows]
+        return (
+            replace(self, columns=list(map(plain, self.heads)), rows=rows).markdown().rstrip()
+            + "\n"
+        )
+
+    def latex(self, points: float = PAGE_POINTS) -> str:
+        return tabulars(self, points)
+
+    def _repr_html_(self) -> str:
+        return TEMPLATES.get_template("table.html").render(table=self)

@@ -20,10 +20,10 @@ from flower_amc.models.weights import named_like
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.sources import read_source
 from flower_amc.strategy import Method
-from sim.roll_call import settings_on
 from sim.runs import formats
 from sim.runs.job import prepare
 from sim.runs.loop import Loop, running
+from sim.runs.roll_call import settings_on
 
 EvaluateFn = Callable[[int, ArrayRecord], MetricRecord | None]
 

@@ -19,9 +19,10 @@ import filelock
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
 from flower_amc.settings.syntax import read_toml
-from sim.runs import checkpoint, format_1, formats
+from flower_amc.strategy import checkpoint
+from sim.runs import format_1, formats
 from sim.runs.origin import Origin, origin_files
-from sim.trust import trust_own
+from sim.runs.trust import trust_own
 
 _LOCK = ".lock"
 _LEFTOVER = re.compile(r"\.(lock|DS_Store|.*\.partial)")

@@ -38,7 +38,7 @@ def result(stored: dict[str, Any], history: list[dict[str, Any]]) -> dict[str, A
     unknown |= dict.fromkeys(["clients_unscored", "label_skew"])
     unknown |= {f"{key}_to_target": None for key in ("clock_s", "energy_j", "steps", "bits")}
     known = {"validation_accuracy": history[-1]["accuracy"], "energy_j": history[-1]["energy_j"]}
-    return unknown | known | stored | {"link": link}
+    return unknown | known | {"logged": {}} | stored | {"link": link}
 
 
 def history_row(stored: dict[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,12 @@ STUDY = "study.json"
 CHECKPOINT = "checkpoint.safetensors"
 RESULT = "result.json"
 
+HISTORY_COLUMNS = (
+    *("round", "steps", "loss", "accuracy", "accuracy_over_link"),
+    *(f"{hop}_{cost}" for cost in ("values", "bits") for hop in HOPS),
+    *("airtime_s", "energy_j", "clock_s"),
+)
+
 _LIBRARIES = ("flower-amc", "flwr", "torch", "numpy", "ray")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -164,6 +170,7 @@ def result_bytes(
             {"snr_db": level, "accuracy": 100 * right / frames, "frames": frames}
             for level, (right, frames) in sorted(test.by_snr.items())
         ],
+        "logged": {k: v for row in at.history for k, v in row.items() if k not in HISTORY_COLUMNS},
         "distributions": at.distributions,
         "settings": job.settings.as_dict(),
         "fingerprints": job.fingerprints,

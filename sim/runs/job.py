@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +21,9 @@ from flower_amc.randomness import generator, seeded_globals
 from flower_amc.settings import Settings
 from flower_amc.strategy import Learner, Method
 from flower_amc.strategy.method import require_no_loop_of_its_own
-from sim.client_app import Holding
-from sim.methods import complete, find_method
+from sim.catalog.methods import complete, find_method
+from sim.client_app import NodeFrames
+from sim.runs.listeners import OnRow
 
 
 @dataclass
@@ -31,10 +32,12 @@ class Job:
     method: Method
     source: Dataset | None  # as loaded; None where the nodes hold the frames
     dataset: Dataset | None  # as the clients have it
-    holdings: Sequence[Holding]
+    holdings: Sequence[NodeFrames]
     mean_frames: float  # training frames a client
     trainer_bytes: int
+    held_bytes: int  # that grow with the clients or the frames
     saved: dict[str, Any] | None = None  # the state to go on from
+    on_row: OnRow = field(default=lambda row: None)
 
     @property
     def settings(self) -> Settings:
@@ -66,7 +69,7 @@ class Job:
         return link.carry(weights, generator("unused"))[1]
 
 
-def _joint_blueprint(settings: Settings, holdings: Sequence[Holding]) -> Blueprint:
+def _joint_blueprint(settings: Settings, holdings: Sequence[NodeFrames]) -> Blueprint:
     lengths = sorted({str(holding.frame_length) for holding in holdings})
     if len(lengths) > 1:
         raise InputError(
@@ -107,7 +110,7 @@ def _own_method(blueprint: Blueprint) -> Method:
 def prepare(
     settings: Settings,
     dataset: Dataset | None = None,
-    holdings: Sequence[Holding] = (),
+    holdings: Sequence[NodeFrames] = (),
     build_method: Callable[[Blueprint], Method] = _own_method,
 ) -> Job:
     settings = complete(settings)
@@ -137,5 +140,5 @@ def prepare(
         trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
     )
     return Job(
-        blueprint, method, dataset, shared, holdings, frames / settings.clients, trainer_bytes
+        blueprint, method, dataset, shared, holdings, frames / settings.clients, trainer_bytes, held
     )

@@ -16,28 +16,30 @@ from flower_amc.machine import core_count, memory_bytes
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.sources import read_source
 from sim import client_app
-from sim.client_app import Supplies, forget_earlier_runs
+from sim.catalog.methods import is_all_built_in
+from sim.client_app import WorkerInputs, forget_earlier_runs
 from sim.engines import ENGINES
 from sim.engines.grid import serve
 from sim.engines.host import Simulation
 from sim.engines.inline import Inline, SideBySide
 from sim.engines.ray_session import RayOptions, ray_session, require_ray
 from sim.engines.stock import run_on_flower
-from sim.methods import is_all_built_in
-from sim.process import keep_freed_memory
-from sim.progress import Advance, Progress
-from sim.runs import checkpoint, format_1, formats
+from sim.runs import formats
 from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
+from sim.runs.going_on import go_on_from, saved_state, take_up_plugins, with_same_settings
 from sim.runs.job import Job, prepare
+from sim.runs.listeners import Listeners, OnRow
+from sim.runs.longer import for_longer, how_it_goes_on, lengthened, reopen
 from sim.runs.loop import Write
-from sim.server_app import for_job
-from sim.trust import require_trust
+from sim.runs.serving import for_job
+from sim.system.process import keep_freed_memory
+from sim.system.progress import Advance, Progress
 
 _WORKER_BYTES = 500_000_000  # Python with torch loaded
 
 
-def _supplied_app(supplies: Supplies) -> ClientApp:
-    supplies.install()
+def _app_with(inputs: WorkerInputs) -> ClientApp:
+    inputs.install()
     keep_freed_memory()
     return client_app.app
 
@@ -82,10 +84,10 @@ def _inline(job: Job, simulation: Simulation) -> Inline:
 def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advance) -> None:
     settings, server = job.settings, for_job(job, write, advance)
     assert job.dataset
-    supplies = Supplies(
+    inputs = WorkerInputs(
         {dataset_key(settings): job.dataset}, plugins.for_workers(settings.plugin_names)
     )
-    simulation = Simulation(functools.partial(_supplied_app, supplies), settings.clients, {})
+    simulation = Simulation(functools.partial(_app_with, inputs), settings.clients, {})
     threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"
     with _contained():
         if engine == "inline":
@@ -109,44 +111,13 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
                 serve(server, pool, simulation)
 
 
-def saved_state(folder: RunFolder) -> dict[str, Any] | None:
-    """The checkpoint of a stopped run, if it got as far as one."""
-    return (
-        checkpoint.load(folder.path / formats.CHECKPOINT)
-        if folder.has(formats.CHECKPOINT)
-        else None
-    )
-
-
-def _with_same_settings(saved: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """The checkpoint in the present format, if it is of these settings."""
-    if saved["format"] == 1:
-        saved = format_1.checkpoint(saved, settings)
-    if not saved["settings"] or format_1.settings(saved["settings"]) != settings:
-        raise InputError("This run cannot be resumed: the settings changed since it began.")
-    return saved
-
-
-def _require_same_plugins(settings: Settings, before: Mapping[str, Any]) -> None:
-    for file, digest in plugins.digests(filter(plugins.file_of, settings.plugin_names)).items():
-        if before.get(file, digest) != digest:
-            raise InputError(f"This run cannot be resumed: {file} changed since it began.")
-
-
-def go_on_from(job: Job, saved: dict[str, Any] | None) -> None:
-    if saved is None:
-        return
-    if reason := job.method.why_not_resumable():
-        raise InputError(f"This run cannot be resumed. {reason}. Delete its checkpoint to redo it.")
-    saved = _with_same_settings(saved, job.settings)
-    for what, fingerprint in job.fingerprints.items():
-        if saved["fingerprints"].get(what) != fingerprint:
-            raise InputError(f"This run cannot be resumed: {what} changed since it began.")
-    job.saved = saved["state"]
-
-
 def run_in(
-    settings: Settings, out: str | Path | None, engine: str, ray: RayOptions, shown: bool
+    settings: Settings,
+    out: str | Path | None,
+    engine: str,
+    ray: RayOptions,
+    shown: bool,
+    listeners: Listeners | None = None,
 ) -> Run:
     check_engine(engine, settings)
     forget_earlier_runs()
@@ -154,6 +125,7 @@ def run_in(
     folder = RunFolder(
         Path(out).expanduser().absolute() if out else new_folder_path(settings.method)
     )
+    job.on_row = (listeners or Listeners()).of(folder.path)
     with claimed(folder.path, new=True), Progress(shown) as progress:
         folder.store(job.settings)
         progress.say(f"Writing to {folder.path}")
@@ -161,22 +133,34 @@ def run_in(
     return folder.open()
 
 
-def resume_run(path: Path, engine: str, ray: RayOptions, shown: bool) -> Run:
+def resume_run(
+    path: Path,
+    lengths: Mapping[str, Any],
+    engine: str,
+    ray: RayOptions,
+    shown: bool,
+    listeners: Listeners,
+) -> Run:
     folder = RunFolder(path)
-    settings = folder.settings()
+    stored = folder.settings()
     with claimed(path, new=False), Progress(shown) as progress:
-        if not folder.has(formats.RESULT):
-            check_engine(engine, settings)
-            forget_earlier_runs()
-            saved, origin = saved_state(folder), folder.origin()
-            origin.hand_over_plugins(settings.plugin_names, as_run=False)
-            _require_same_plugins(settings, origin.fingerprints)
-            require_trust(settings.plugin_names, path)
-            job = prepare(settings, origin.load_dataset(settings))
-            go_on_from(job, saved)
-            launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
-        elif saved := saved_state(folder):
-            _with_same_settings(saved, settings)
+        saved, finished = saved_state(folder), folder.has(formats.RESULT)
+        settings = lengthened(folder, stored, lengths) if lengths else stored
+        if finished and saved:
+            with_same_settings(saved, stored)
+        if finished and settings == stored:
+            return folder.open()
+        check_engine(engine, settings)
+        forget_earlier_runs()
+        take_up_plugins(folder, settings)
+        job = prepare(settings, folder.origin().load_dataset(settings))
+        saved = for_longer(folder, settings) if finished else saved
+        go_on_from(job, saved)
+        if finished:
+            progress.say(how_it_goes_on([job.saved is not None]))
+            reopen(folder, settings)
+        job.on_row = listeners.of(path)
+        launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
     return folder.open()
 
 
@@ -188,10 +172,13 @@ def run(
     out: str | Path | None = None,
     ray_address: str | None = None,
     progress: bool = True,
+    on_row: OnRow | None = None,
+    tensorboard: bool = False,
     **keys: Any,
 ) -> Run:
     """Train once, on a preset, a file or Settings with `changes` and `keys` on top."""
     settings = load_settings(source, changes, **keys)
     if read_source(source)[1]:
         Progress(progress).say(f"This is one run: the [sweep] table of {source} is for `sweep`.")
-    return run_in(settings, out, engine, RayOptions.at(ray_address), progress)
+    listeners = Listeners(on_row, tensorboard)
+    return run_in(settings, out, engine, RayOptions.at(ray_address), progress, listeners)

@@ -19,18 +19,19 @@ from flower_amc.metrics.familiarity import measure_familiar
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings
-from flower_amc.strategy import Late, Round, scoring
+from flower_amc.strategy import Late, Round, checkpoint, scoring
 from flower_amc.strategy.federation import Federation
 from flower_amc.threads import computing
-from sim.process import freed_memory_kept
-from sim.progress import Advance
-from sim.roll_call import Roll
-from sim.runs import checkpoint, formats
+from sim.runs import formats
 from sim.runs.clients import client_figures, client_rows
 from sim.runs.job import Job
+from sim.runs.longer import may_keep_state
 from sim.runs.position import Position
+from sim.runs.roll_call import Roll
 from sim.runs.scorer import Scorer
 from sim.runs.watch import watching
+from sim.system.process import freed_memory_kept
+from sim.system.progress import Advance
 
 Write = Callable[[str, bytes], None]  # a file of the run folder, by name
 
@@ -86,11 +87,17 @@ class Loop:
         # Whoever knows the seed could take a mechanism's noise off again.
         self.grid.books.is_secret = is_secret = self.job.private and not self.job.dataset
         seed = secrets.randbits(128) if is_secret else self.settings.seed
+        # The last round is the same in a longer run, unless `steps` cuts it short.
+        last_whole, final = self.rounds - (self.last_steps != self.settings.local_steps), None
+        if not at.is_scored:
+            at.share_done = 0.0
+            self._score_if_due()
         while at.round < self.rounds and at.share_done < 1 and not at.diverged:
             with seeded_globals(seed, "server", at.round + 1):
                 self._play()
-                if at.advance(self.settings, self.rounds, self.grid.clock.now):
-                    self._record()
+                if at.round == last_whole and may_keep_state(self.job):
+                    final = self._checkpoint_bytes(self._state())
+                self._score_if_due()
             if resumable and time.monotonic() - saved_at >= self.settings.checkpoint_seconds:
                 self._checkpoint(self._state())
                 saved_at = time.monotonic()
@@ -100,8 +107,13 @@ class Loop:
             test = self.scorer.score(self._outside_rounds(), "test")
         at.diverged |= not test.finite
         self._write_files(test)
-        self._checkpoint(None)  # the state can be as large as the data, and is no longer needed
+        self.write(formats.CHECKPOINT, final or self._checkpoint_bytes(None))
         advance(1, 1, f"test {test.accuracy:.1f} %")
+
+    def _score_if_due(self) -> None:
+        if self.at.advance(self.settings, self.rounds, self.grid.clock.now):
+            self._record()
+        self.at.is_scored = True
 
     def _write_files(self, test: Tally) -> None:
         job, scorer = self.job, self.scorer
@@ -133,7 +145,7 @@ class Loop:
         at, start = self.at, time.perf_counter()
         if self.settings.budget_s and at.share_done:
             self.federation.rounds = at.round / at.share_done
-        at.round += 1
+        at.round, at.is_scored = at.round + 1, False
         steps = self.last_steps if at.round == self.rounds else self.settings.local_steps or 1
         self.grid.begin_round(at.round)
         clock, federation = self.grid.clock, self.federation
@@ -150,7 +162,10 @@ class Loop:
         at.rounds_timeless = at.rounds_timeless + 1 if is_timeless else 0
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
-        self.grid.ledger.complete(also=losses)  # the round's one wait for a GPU
+        logged, federation.logged = federation.logged, []
+        self.grid.ledger.complete([*losses, *(x for _, x in logged)])  # the one wait for a GPU
+        for name, value in logged:
+            at.log(name, float(value))
         at.steps += len(losses)
         at.rounds_unchanged += not losses
         at.loss_sum += sum(float(loss) for loss in losses if loss is not None)
@@ -166,29 +181,32 @@ class Loop:
         at, ledger, clock = self.at, self.grid.ledger, self.grid.clock
         score = self.scorer.score(self._outside_rounds(), "validation")
         steps = at.steps - (at.history[-1]["steps"] if at.history else 0)
-        at.history.append(
-            {
-                "round": at.round,
-                "steps": at.steps,
-                "loss": at.loss_sum / steps if steps and at.tells_losses else None,
-                "accuracy": score.accuracy,
-                "accuracy_over_link": score.accuracy_over_link,
-                **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
-                **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
-                "airtime_s": sum(usage.seconds for usage in ledger.values()),
-                "energy_j": sum(usage.joules for usage in ledger.values())
-                + clock.computing["joules"],
-                "clock_s": clock.now if clock.is_whole else None,
-            }
-        )
-        at.loss_sum, at.diverged = 0.0, at.diverged or not score.finite
+        row = {
+            "round": at.round,
+            "steps": at.steps,
+            "loss": at.loss_sum / steps if steps and at.tells_losses else None,
+            "accuracy": score.accuracy,
+            "accuracy_over_link": score.accuracy_over_link,
+            **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
+            **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
+            "airtime_s": sum(usage.seconds for usage in ledger.values()),
+            "energy_j": sum(usage.joules for usage in ledger.values()) + clock.computing["joules"],
+            "clock_s": clock.now if clock.is_whole else None,
+        }
+        if taken := at.logged.keys() & row.keys():
+            raise RunError(f"The history has its own '{min(taken)}': log it under another name.")
+        at.history.append(row | {name: total / n for name, (total, n) in at.logged.items()})
+        at.loss_sum, at.logged, at.diverged = 0.0, {}, at.diverged or not score.finite
+        self.job.on_row(dict(at.history[-1]))
         if at.share_done >= len(at.distributions) / (_SNAPSHOTS_A_RUN - 1):
             at.distributions.append({"steps": at.steps, **self.scorer.distributions()})
 
-    def _checkpoint(self, state: dict[str, Any] | None) -> None:
+    def _checkpoint_bytes(self, state: dict[str, Any] | None) -> bytes:
         saved = {"format": formats.FORMAT, "settings": self.settings.as_dict()}
-        saved |= {"fingerprints": self.job.fingerprints, "state": state}
-        self.write(formats.CHECKPOINT, checkpoint.dumps(saved))
+        return checkpoint.dumps(saved | {"fingerprints": self.job.fingerprints, "state": state})
+
+    def _checkpoint(self, state: dict[str, Any] | None) -> None:
+        self.write(formats.CHECKPOINT, self._checkpoint_bytes(state))
         if state:
             self.write(formats.HISTORY, formats.csv_bytes(self.at.history))
 

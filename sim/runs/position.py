@@ -13,6 +13,14 @@ _SCORES_A_RUN = 10
 _SCORES_WITH_A_TARGET = 40
 
 
+def _scores(settings: Settings) -> int:
+    return _SCORES_WITH_A_TARGET if settings.target_accuracy else _SCORES_A_RUN
+
+
+def rounds_a_score(settings: Settings, rounds: int) -> int:
+    return settings.eval_every or math.ceil(rounds / _scores(settings))
+
+
 @dataclass
 class Position:
     round: int = 0
@@ -23,6 +31,8 @@ class Position:
     seconds: float = 0.0  # in rounds; scoring and checkpoints are not counted
     first_round_seconds: float = 0.0
     loss_sum: float = 0.0  # since the last row of the history
+    logged: dict[str, list[float]] = field(default_factory=dict)  # likewise: a sum and a count
+    is_scored: bool = True  # or the row of this round, if one is due, is still to come
     tells_losses: bool = True
     diverged: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -36,12 +46,16 @@ class Position:
         if self.rounds_timeless and not (settings.steps or settings.rounds):
             shares.append((1 + self.rounds_timeless) / TIMELESS_ROUNDS)
         self.share_done = min(1.0, max(before, *shares))
-        scores = _SCORES_WITH_A_TARGET if settings.target_accuracy else _SCORES_A_RUN
+        scores = _scores(settings)
         if self.share_done == 1 or self.diverged:
             return True
         if settings.budget_s and not settings.eval_every:
             return int(self.share_done * scores) > int(before * scores)
-        return self.round % (settings.eval_every or math.ceil(rounds / scores)) == 0
+        return self.round % rounds_a_score(settings, rounds) == 0
+
+    def log(self, name: str, value: float) -> None:
+        total, count = self.logged.get(name, (0.0, 0))
+        self.logged[name] = [total + value, count + 1]
 
     def first_at_target(self, settings: Settings) -> dict[str, Any]:
         """That row of the history, or nothing."""

@@ -19,9 +19,8 @@ from flower_amc.metrics.statistics import (
 )
 from flower_amc.models.weights import norms_of
 from flower_amc.randomness import generator
-from flower_amc.strategy import Learner, Round, Weights, scoring
+from flower_amc.strategy import Learner, Round, Weights, checkpoint, scoring
 from flower_amc.strategy.inference import Trained
-from sim.runs import checkpoint
 from sim.runs.job import Job
 
 MOST_MODELS_A_CURVE = 100

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from flower_amc.strategy.federation import Federation
-from sim.progress import duration
+from sim.system.progress import duration
 
 PATIENCE_SECONDS = 60.0
 

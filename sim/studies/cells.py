@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from flower_amc.errors import InputError
 from flower_amc.settings import Section, Settings, setting
-from flower_amc.settings.sources import Flat, build, canonical, flatten, merge
+from flower_amc.settings.sources import Flat, anchor_paths, build, canonical, flatten, merge
+from sim.catalog.methods import complete, find_method
+from sim.catalog.options import declared_options
 from sim.client_app import forget_earlier_runs
-from sim.idle_keys import require_effect
-from sim.methods import complete, find_method
-from sim.options import declared_options
 from sim.runs.folder import slug
+from sim.studies.idle_keys import require_effect
 
 MOST_CELLS = 10_000
 
@@ -31,6 +32,23 @@ class Cell:
     name: str  # of its folder
     labels: dict[str, Any]  # what sets it apart
     settings: Settings
+    tuned: dict[str, Any] = field(default_factory=dict)  # the values that `tune` tries, or chose
+    is_trial: bool = False  # of `tune`'s search: it counts by its validation frames alone
+
+
+class Plan(Section):
+    """What a study was asked for. It is stored, so that seeds and values can be added."""
+
+    base: Flat
+    table: SweepTable
+    changes: Flat
+    cores: int | None = None
+    trial_seeds: int = 0  # of `tune`
+
+    def anchored(self) -> "Plan":
+        """With its values' paths absolute. Its first cells are labelled as they were typed."""
+        over = anchor_paths(self.table.over, Path.cwd())
+        return self.model_copy(update={"table": self.table.model_copy(update={"over": over})})
 
 
 def shown(value: Any) -> Any:
@@ -47,7 +65,7 @@ def combinations(over: Mapping[str, Any]) -> list[Flat]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def plan(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]]:
+def planned_cells(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]]:
     """Each cell's labels and keys: every case, with every combination, with every seed.
 
     `changes` are the command line's, and count as one source with the varied keys.

@@ -1,5 +1,6 @@
 """A study on disk: study.json, a run folder a cell, and results.csv."""
 
+import importlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,8 @@ from flower_amc.settings import HOPS
 from sim.runs import format_1, formats
 from sim.runs.folder import Run, RunFolder, link_total, read_json, write_atomically
 from sim.runs.origin import origin_files
-from sim.studies.cells import Cell
-from sim.trust import trust, trust_own
+from sim.runs.trust import trust, trust_own
+from sim.studies.cells import Cell, Plan
 
 STUDY = formats.STUDY
 RESULTS = "results.csv"
@@ -35,19 +36,23 @@ _TOTALS = {"values": "values", "bits": "bits", "seconds": "airtime_s"}
 @dataclass(frozen=True)
 class Study:
     path: Path
-    kind: str  # compare, sweep or reproduce
+    kind: str  # compare, sweep, tune or reproduce
     cells: list[Cell]
+    plan: Plan | None = None  # format 1 and `reproduce` have none
 
-    def store(self) -> None:
-        cells = [
-            {"name": cell.name, "labels": cell.labels, "settings": cell.settings.as_dict()}
-            for cell in self.cells
-        ]
-        content = {"format": formats.FORMAT, "kind": self.kind, "cells": cells}
-        for name, data in origin_files(self.path, []).items():
-            write_atomically(self.path / name, data)
-        trust_own(name for cell in self.cells for name in cell.settings.plugin_names)
+    def store(self, is_new: bool = True) -> None:
+        cells = [vars(cell) | {"settings": cell.settings.as_dict()} for cell in self.cells]
+        plan = self.plan and self.plan.model_dump(mode="json", by_alias=True)
+        content = {"format": formats.FORMAT, "kind": self.kind, "plan": plan, "cells": cells}
+        if is_new:
+            for name, data in origin_files(self.path, []).items():
+                write_atomically(self.path / name, data)
+            trust_own(name for cell in self.cells for name in cell.settings.plugin_names)
         write_atomically(self.path / STUDY, formats.json_bytes(content))
+
+    def _repr_html_(self) -> str:
+        """For a notebook. The tables belong to the reports, above this package."""
+        return importlib.import_module("sim.reports.tables").in_a_notebook(self)
 
     def folder(self, cell: Cell) -> RunFolder:
         return RunFolder(self.path / cell.name)
@@ -84,6 +89,8 @@ class Study:
 
     def _row(self, cell: Cell) -> dict[str, Any]:
         row, folder = {"cell": cell.name, **cell.labels}, self.folder(cell)
+        if self.kind == "tune":
+            row |= {**cell.tuned, "stage": "trial" if cell.is_trial else "final"}
         if cell.name not in self.runs:
             if cell.name in self.damaged:
                 return row | {"status": "failed", "error": str(self.damaged[cell.name])}
@@ -93,9 +100,11 @@ class Study:
             return row | {"status": "unfinished"}
         result = self.runs[cell.name].result
         link, delivery = result["link"], result["delivery"] or {}
-        return {
+        row["status"] = "diverged" if result["diverged"] else "done"
+        if cell.is_trial:  # nothing may be chosen by its test frames
+            return row | {"validation_accuracy": result["validation_accuracy"]}
+        row = {
             **row,
-            "status": "diverged" if result["diverged"] else "done",
             # A varied `steps` or `rounds` keeps its column; what was really done gets another.
             **{f"{key}_done" if key in row else key: result[key] for key in _FIGURES},
             "seconds_per_round": result["seconds_per_round"],
@@ -103,6 +112,7 @@ class Study:
             **{column: link_total(result, key) for key, column in _TOTALS.items()},
             **{f"delivery_{_TOTALS[key]}": delivery.get(key) for key in ("bits", "seconds")},
         }
+        return row | {f"logged_{k}" if k in row else k: v for k, v in result["logged"].items()}
 
     def write_results(self) -> None:
         write_atomically(self.path / RESULTS, formats.csv_bytes(self.rows))
@@ -122,11 +132,13 @@ def open_study(path: str | Path) -> Study:
     content = read_json(path / STUDY)
     try:
         cells = [
-            Cell(c["name"], c["labels"], format_1.settings(c["settings"])) for c in content["cells"]
+            Cell(**each | {"settings": format_1.settings(each["settings"])})
+            for each in content["cells"]
         ]
         if any(Path(cell.name).name != cell.name or cell.name == ".." for cell in cells):
             raise ValueError("a cell's name is a path")
-        return Study(path, content["kind"], cells)
+        plan = content.get("plan") and Plan.model_validate(content["plan"])
+        return Study(path, content["kind"], cells, plan)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path / STUDY} is damaged: {error}") from error
 

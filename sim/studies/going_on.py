@@ -8,9 +8,9 @@ from flower_amc.errors import InputError
 from flower_amc.settings.sources import NAMED_SOURCES
 from sim.runs import formats
 from sim.runs.folder import SettingsEdited
+from sim.runs.trust import require_trust
 from sim.studies.cells import Cell
 from sim.studies.folder import FAILURE, Study
-from sim.trust import require_trust
 
 
 def plugin_digests(study: Study, cell: Cell) -> dict[str, str]:
@@ -20,15 +20,15 @@ def plugin_digests(study: Study, cell: Cell) -> dict[str, str]:
     return plugins.digests(filter(plugins.file_of, names))
 
 
-def _but_for_the_seed(cell: Cell) -> str:
-    return repr({key: value for key, value in cell.labels.items() if key != "seed"})
+def but_for_the_seed(cell: Cell) -> str:
+    return repr(({key: value for key, value in cell.labels.items() if key != "seed"}, cell.tuned))
 
 
 def _changed(now: dict[str, str], before: dict[str, Any]) -> list[str]:
     return [file for file, digest in now.items() if before.get(file, digest) != digest]
 
 
-def _require_same_data(study: Study, waiting: list[Cell]) -> None:
+def require_same_data(study: Study, waiting: list[Cell]) -> None:
     finished = {c.settings.data.source: c for c in study.cells if c.name in study.runs}
     for source in {cell.settings.data.source for cell in waiting} & set(finished):
         folder = study.folder(finished[source])
@@ -41,7 +41,7 @@ def _require_same_data(study: Study, waiting: list[Cell]) -> None:
 def prepare_to_go_on(study: Study) -> None:
     """Seeds that are averaged must share their data and their plug-ins."""
     waiting = [cell for cell in study.cells if cell.name not in study.runs]
-    finished = {_but_for_the_seed(c): c for c in study.cells if c.name in study.runs}
+    finished = {but_for_the_seed(c): c for c in study.cells if c.name in study.runs}
     stale: list[Path] = []
     for cell in waiting:
         folder, damage = study.folder(cell), study.damaged.get(cell.name)
@@ -51,7 +51,7 @@ def prepare_to_go_on(study: Study) -> None:
             now = plugin_digests(study, cell)
         except InputError:
             continue  # it fails on its own, when its turn comes
-        sibling = finished.get(_but_for_the_seed(cell))
+        sibling = finished.get(but_for_the_seed(cell))
         if sibling and (files := _changed(now, study.folder(sibling).fingerprints())):
             raise InputError(
                 f"This study cannot be resumed: {files[0]} has changed, and {cell.name} would be "
@@ -62,6 +62,6 @@ def prepare_to_go_on(study: Study) -> None:
         mended = folder.has(FAILURE) and _changed(now, before)
         if damage or mended or not before:
             stale += [folder.path / formats.CHECKPOINT, folder.path / formats.RESULT]
-    _require_same_data(study, waiting)
+    require_same_data(study, waiting)
     for path in filter(Path.exists, stale):
         path.replace(path.with_name(f"{path.name}.replaced"))

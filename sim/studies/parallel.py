@@ -12,11 +12,10 @@ from flower_amc import plugins
 from flower_amc.data import Dataset
 from sim.engines.fitting import fit_workers
 from sim.engines.ray_session import RayOptions
-from sim.progress import Advance
 from sim.runs.folder import RunFolder
 from sim.studies.cells import Cell
 from sim.studies.folder import Study
-from sim.studies.tasks import Task, record_failure
+from sim.studies.tasks import Outlet, Task, record_failure
 
 _PROGRESS_SECONDS = 1.0
 
@@ -34,9 +33,10 @@ def _events(task: Task, dataset: Dataset) -> Iterator[tuple]:
 
     def work() -> None:
         try:
-            task.perform(
-                dataset, "inline", RayOptions(), lambda *f: events.put(("file", *f)), advance
+            outlet = Outlet(
+                lambda *f: events.put(("file", *f)), advance, lambda row: events.put(("row", row))
             )
+            task.perform(dataset, "inline", RayOptions(), outlet)
         except BaseException as error:
             events.put(("failure", plugins.explain(error)))
         events.put(None)
@@ -47,7 +47,7 @@ def _events(task: Task, dataset: Dataset) -> Iterator[tuple]:
 
 
 def perform_all(
-    study: Study, work: Iterator[tuple[Task, Dataset]], progress_of: Callable[[Cell], Advance]
+    study: Study, work: Iterator[tuple[Task, Dataset]], outlet_of: Callable[[Cell], Outlet]
 ) -> None:
     threads = max(cell.settings.threads.server or 1 for cell in study.cells)
     on_cpus = all(cell.settings.device == "cpu" for cell in study.cells)
@@ -56,7 +56,7 @@ def perform_all(
     else:  # a cluster that scales up from nothing does so for waiting tasks
         workers, resources = 1, {"num_cpus": 1.0}
     remote = ray.remote(_events).options(max_retries=0, **resources)
-    running: dict[Any, tuple[RunFolder, Advance]] = {}
+    running: dict[Any, tuple[RunFolder, Outlet]] = {}
     shared: tuple[Any, Any] = None, None  # the latest data set, and its reference
     try:
         while True:
@@ -66,7 +66,7 @@ def perform_all(
                 shared = shared if shared[0] is dataset else (dataset, ray.put(dataset))
                 running[remote.remote(task, shared[1])] = (
                     study.folder(task.cell),
-                    progress_of(task.cell),
+                    outlet_of(task.cell),
                 )
             if not running:
                 return
@@ -78,7 +78,7 @@ def perform_all(
             ray.cancel(stream, force=True)
 
 
-def _take_event(stream: Any, folder: RunFolder, advance: Advance) -> bool:
+def _take_event(stream: Any, folder: RunFolder, outlet: Outlet) -> bool:
     """Returns whether there may be more."""
     try:
         kind, *details = ray.get(next(stream))
@@ -88,11 +88,14 @@ def _take_event(stream: Any, folder: RunFolder, advance: Advance) -> bool:
         kind, details = "failure", [f"Its worker raised {error.cause!r}"]
     except ray.exceptions.RayError as error:
         kind, details = "failure", [f"Its worker died: {str(error).strip().splitlines()[0]}"]
-    if kind == "file":
-        folder.write(*details)
-    elif kind == "progress":
-        advance(*details)
-    else:
+    if kind == "failure":
         record_failure(folder, *details)
-        advance(1, 1, f"failed: {details[0]}")
-    return kind != "failure"
+        outlet.advance(1, 1, f"failed: {details[0]}")
+        return False
+    takers: dict[str, Any] = {
+        "file": outlet.write,
+        "progress": outlet.advance,
+        "row": outlet.on_row,
+    }
+    takers[kind](*details)
+    return True

@@ -15,10 +15,10 @@ from flower_amc.models import Blueprint
 from flower_amc.settings.sources import Flat, merge, read_source
 from flower_amc.strategy import Learner
 from flower_amc.threads import computing
-from sim.progress import Progress, duration
 from sim.studies.cells import Cell, make_cells
 from sim.studies.folder import Study
 from sim.studies.study import cores_per_cell, start
+from sim.system.progress import Progress, duration
 
 BUDGETS: dict[str, Flat] = {
     "quick": {

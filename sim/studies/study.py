@@ -1,26 +1,30 @@
 """Start, and go on with, comparisons and sweeps."""
 
-import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from flower_amc.data import Dataset, load_dataset
 from flower_amc.data.loading import dataset_key
-from flower_amc.errors import InputError, RunError
+from flower_amc.errors import InputError
 from flower_amc.machine import core_count
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import anchor_paths, flatten, locate, merge, read_source
 from sim.client_app import forget_earlier_runs
-from sim.engines.ray_session import RayOptions, ray_session
-from sim.progress import Advance, Progress
+from sim.engines.ray_session import RayOptions
 from sim.runs.folder import Run, claimed, new_folder_path
 from sim.runs.job import prepare
 from sim.runs.launch import check_engine, resume_run
-from sim.studies.cells import Cell, SweepTable, make_cells, plan
+from sim.runs.listeners import Listeners, OnRow
+from sim.runs.longer import require_a_length
+from sim.studies import tuning
+from sim.studies.cells import Cell, Plan, SweepTable, combinations, make_cells, planned_cells
+from sim.studies.extending import made_longer, widened
 from sim.studies.folder import Study, is_study, open_study
 from sim.studies.going_on import prepare_to_go_on
-from sim.studies.tasks import record_failure, tasks, unfinished
+from sim.studies.performing import finish
+from sim.studies.tasks import unfinished
+from sim.system.progress import Progress
 
 PAPER_METHODS = ("split", "fedavg", "central")
 
@@ -36,14 +40,35 @@ def compare(
     out: str | Path | None = None,
     ray_address: str | None = None,
     progress: bool = True,
+    on_row: OnRow | None = None,
+    tensorboard: bool = False,
     **keys: Any,
 ) -> Study:
     """Train each method in turn, on the same data, initial weights, link and number of steps."""
-    table = SweepTable(over={"method": list(methods)})
-    cells = make_cells(
-        plan(read_source(source)[0], table, flatten({**(changes or {}), **keys})), None
-    )
-    return start("compare", cells, out, engine, ray_address, progress)
+    table = SweepTable(over=flatten({"method": list(methods)}))
+    plan = Plan(base=read_source(source)[0], table=table, changes=_anchored(changes, keys))
+    cells = make_cells(planned_cells(plan.base, plan.table, plan.changes), None)
+    listeners = Listeners(on_row, tensorboard)
+    return start("compare", cells, out, engine, ray_address, progress, plan, listeners)
+
+
+def _anchored(*layers: Mapping[str, Any] | None) -> dict[str, Any]:
+    keys = {key: value for layer in layers for key, value in (layer or {}).items()}
+    return anchor_paths(flatten(keys), Path.cwd())
+
+
+def _plan_of(source: Source, changes: dict[str, Any], over: Any, seeds: int | None) -> Plan:
+    base, given = read_source(source)
+    if not isinstance(given, dict):
+        raise InputError("`sweep` must be a table.")
+    table = SweepTable.checked(given | ({} if seeds is None else {"seeds": seeds}), "sweep.")
+    folder = Path.cwd() if isinstance(source, Settings) else locate(source).parent
+    # The command line wins over the file, over its axes and cases too.
+    fixed = {*changes, *merge(changes)}
+    axes = {k: v for k, v in anchor_paths(flatten(table.over), folder).items() if k not in fixed}
+    cases = {name: anchor_paths(flatten(case), folder) for name, case in table.cases.items()}
+    table = SweepTable(seeds=table.seeds, over=axes | flatten(over or {}), cases=cases)
+    return Plan(base=base, table=table, changes=changes)
 
 
 def sweep(
@@ -56,23 +81,42 @@ def sweep(
     out: str | Path | None = None,
     ray_address: str | None = None,
     progress: bool = True,
+    on_row: OnRow | None = None,
+    tensorboard: bool = False,
     **keys: Any,
 ) -> Study:
     """Train every combination of `over` and of the file's [sweep] table, for each seed."""
-    changes = flatten({**(changes or {}), **keys})
-    base, given = read_source(source)
-    if not isinstance(given, dict):
-        raise InputError("`sweep` must be a table.")
-    table = SweepTable.checked(given | ({} if seeds is None else {"seeds": seeds}), "sweep.")
-    folder = Path.cwd() if isinstance(source, Settings) else locate(source).parent
-    # The command line wins over the file, over its axes and cases too.
-    fixed = {*changes, *merge(changes)}
-    axes = {k: v for k, v in anchor_paths(flatten(table.over), folder).items() if k not in fixed}
-    cases = {name: anchor_paths(flatten(case), folder) for name, case in table.cases.items()}
-    table = SweepTable(seeds=table.seeds, over=axes | flatten(over or {}), cases=cases)
-    planned = plan(base, table, changes)
-    cells = make_cells(planned, cores_per_cell(len(planned), engine))
-    return start("sweep", cells, out, engine, ray_address, progress)
+    plan = _plan_of(source, _anchored(changes, keys), over, seeds)
+    planned = planned_cells(plan.base, plan.table, plan.changes)
+    cells = make_cells(planned, cores := cores_per_cell(len(planned), engine))
+    plan, listeners = plan.model_copy(update={"cores": cores}), Listeners(on_row, tensorboard)
+    return start("sweep", cells, out, engine, ray_address, progress, plan, listeners)
+
+
+def tune(
+    source: Source = "quick",
+    changes: Mapping[str, Any] | None = None,
+    *,
+    over: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int | None = None,
+    trial_seeds: int = 1,
+    engine: str = "ray",
+    out: str | Path | None = None,
+    ray_address: str | None = None,
+    progress: bool = True,
+    on_row: OnRow | None = None,
+    tensorboard: bool = False,
+    **keys: Any,
+) -> Study:
+    """Find each method's best of `over` on validation frames, then score those on fresh seeds."""
+    given = read_source(source)[1]
+    if seeds is None and isinstance(given, dict) and "seeds" not in given:
+        seeds = tuning.FRESH_SEEDS
+    plan = _plan_of(source, _anchored(changes, keys), over, seeds)
+    cores = cores_per_cell(len(combinations(plan.table.over)), engine)
+    plan = plan.model_copy(update={"cores": cores, "trial_seeds": trial_seeds})
+    listeners = Listeners(on_row, tensorboard)
+    return start("tune", tuning.trials(plan), out, engine, ray_address, progress, plan, listeners)
 
 
 def cores_per_cell(cells: int, engine: str) -> int:
@@ -86,6 +130,8 @@ def start(
     engine: str,
     ray_address: str | None,
     shown: bool,
+    plan: Plan | None = None,
+    listeners: Listeners | None = None,
 ) -> Study:
     # A comparison checks all its cells first. A sweep needs one that can run; others may fail.
     loaded: dict[str, Dataset] = {}
@@ -107,66 +153,49 @@ def start(
     else:
         if faults:
             raise InputError(next(iter(faults.values())))
-    study = Study(Path(out).expanduser().absolute() if out else new_folder_path(kind), kind, cells)
+    path = Path(out).expanduser().absolute() if out else new_folder_path(kind)
+    study = Study(path, kind, cells, plan and plan.anchored())
     with claimed(study.path, new=True):
         study.store()
-        return _finish(study, loaded, engine, RayOptions.at(ray_address), shown)
+        ray = RayOptions.at(ray_address)
+        return finish(study, loaded, engine, ray, shown, listeners or Listeners())
 
 
 def resume(
-    path: str | Path, *, engine: str = "ray", ray_address: str | None = None, progress: bool = True
+    path: str | Path,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    seeds: int | None = None,
+    over: Mapping[str, Sequence[Any]] | None = None,
+    engine: str = "ray",
+    ray_address: str | None = None,
+    progress: bool = True,
+    on_row: OnRow | None = None,
+    tensorboard: bool = False,
+    **keys: Any,
 ) -> Run | Study:
-    """Go on with a stopped run, comparison or sweep. It ends as if it had never stopped."""
+    """Go on with stopped work, or add seeds, values or steps, as if it had never stopped."""
     path, ray = Path(path).expanduser().absolute(), RayOptions.at(ray_address)
+    lengths, listeners = _anchored(changes, keys), Listeners(on_row, tensorboard)
+    require_a_length(lengths)
     if is_study(path.parent):
         raise InputError(f"That is a cell of a study: resume {path.parent}.")
     if not is_study(path):
-        return resume_run(path, engine, ray, progress)
+        if seeds or over:
+            raise InputError(f"{path} is a single run. Seeds and values are added to a sweep.")
+        return resume_run(path, lengths, engine, ray, progress, listeners)
     forget_earlier_runs()
-    study = open_study(path)
     with claimed(path, new=False):
+        study = open_study(path)
+        if lengths and (seeds or over):
+            raise InputError("Make it longer first, and add seeds or values in a second command.")
+        if seeds or over:
+            study = widened(study, seeds, flatten(over or {}))
         prepare_to_go_on(study)
-        return _finish(study, None, engine, ray, progress)
-
-
-def _finish(
-    study: Study, loaded: dict[str, Dataset] | None, engine: str, ray: RayOptions, shown: bool
-) -> Study:
-    cells, going_on, loaded = unfinished(study), loaded is None, loaded or {}
-    uses_ray = engine == "ray" and cells
-    with Progress(shown) as progress, ray_session(ray) if uses_ray else contextlib.nullcontext():
-        progress.say(f"Writing to {study.path}")
-        progress_of = _progress_of_cells(progress, study.kind, cells)
-        if uses_ray and study.kind != "compare":
-            from sim.studies.parallel import perform_all  # the inline engine never imports Ray
-
-            perform_all(study, tasks(study, loaded, going_on), progress_of)
-        else:
-            for task, dataset in tasks(study, loaded, going_on):
-                folder = study.folder(task.cell)
-                try:
-                    task.perform(dataset, engine, ray, folder.write, progress_of(task.cell))
-                except (InputError, RunError) as error:
-                    record_failure(folder, str(error))
-    finished = open_study(study.path)
-    finished.write_results()
-    return finished
-
-
-def _progress_of_cells(
-    progress: Progress, kind: str, cells: list[Cell]
-) -> Callable[[Cell], Advance]:
-    """A bar for each method of a comparison; one for all the cells of a sweep."""
-    if kind == "compare":
-        return lambda cell: progress.task(cell.labels["method"])
-    overall, shares = progress.task(kind), dict.fromkeys((cell.name for cell in cells), 0.0)
-
-    def progress_of(cell: Cell) -> Advance:
-        def advance(done: float, total: float, note: str) -> None:
-            shares[cell.name] = done / total
-            finished = sum(share == 1 for share in shares.values())
-            overall(sum(shares.values()), len(cells), f"{finished} of {len(cells)} cells")
-
-        return advance
-
-    return progress_of
+        for cell in unfinished(study):
+            check_engine(engine, cell.settings)
+        if lengths:
+            study = made_longer(study, lengths, Progress(progress).say)
+        if seeds or over or lengths:
+            study.store(is_new=False)
+        return finish(study, None, engine, ray, progress, listeners)

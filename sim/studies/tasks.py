@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from flower_amc import plugins
 from flower_amc.caches import drop_caches
@@ -10,15 +10,25 @@ from flower_amc.data import Dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from sim.engines.ray_session import RayOptions
-from sim.progress import Advance
 from sim.runs import formats
 from sim.runs.folder import RunFolder
+from sim.runs.going_on import go_on_from, saved_state
 from sim.runs.job import prepare
-from sim.runs.launch import go_on_from, launch, saved_state
+from sim.runs.launch import launch
+from sim.runs.listeners import OnRow
 from sim.runs.loop import Write
 from sim.studies.cells import Cell
 from sim.studies.folder import FAILURE, Study
 from sim.studies.going_on import plugin_digests
+from sim.system.progress import Advance
+
+
+class Outlet(NamedTuple):
+    """Where a cell's files, progress and history rows go."""
+
+    write: Write
+    advance: Advance
+    on_row: OnRow
 
 
 @dataclass(frozen=True)
@@ -27,16 +37,15 @@ class Task:
     sources: dict[str, Any]
     saved: dict[str, Any] | None
 
-    def perform(
-        self, dataset: Dataset, engine: str, ray: RayOptions, write: Write, advance: Advance
-    ) -> None:
+    def perform(self, dataset: Dataset, engine: str, ray: RayOptions, outlet: Outlet) -> None:
         drop_caches()
         plugins.hand_over(self.sources)
         job = prepare(self.cell.settings, dataset)
         go_on_from(job, self.saved)
         if job.settings != self.cell.settings:  # a mended plug-in has gained a key
-            write(formats.SETTINGS, formats.settings_bytes(job.settings))
-        launch(job, engine, ray, write, advance)
+            outlet.write(formats.SETTINGS, formats.settings_bytes(job.settings))
+        job.on_row = outlet.on_row
+        launch(job, engine, ray, outlet.write, outlet.advance)
 
 
 def unfinished(study: Study) -> list[Cell]:
@@ -53,10 +62,10 @@ def record_failure(folder: RunFolder, reason: str) -> None:
 
 
 def tasks(
-    study: Study, loaded: dict[str, Dataset], going_on: bool
+    study: Study, cells: list[Cell], loaded: dict[str, Dataset], going_on: bool
 ) -> Iterator[tuple[Task, Dataset]]:
-    """Each unfinished cell with its data. `loaded` holds the one data set in use."""
-    for cell in unfinished(study):
+    """Each cell with its data. `loaded` holds the one data set in use."""
+    for cell in cells:
         folder, key = study.folder(cell), dataset_key(cell.settings)
         folder.path.mkdir(exist_ok=True)
         (folder.path / FAILURE).unlink(missing_ok=True)

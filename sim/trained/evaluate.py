@@ -8,9 +8,9 @@ from flower_amc.data import Dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.metrics.scoring import tally_models
 from flower_amc.threads import computing
-from sim.idle_keys import require_effect
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
+from sim.studies.idle_keys import require_effect
 from sim.trained.model import (
     as_clients_have,
     changed,

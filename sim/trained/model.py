@@ -26,15 +26,15 @@ from flower_amc.models import Blueprint, load_weights
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
 from flower_amc.settings.sources import flatten
-from flower_amc.strategy import Method
+from flower_amc.strategy import Method, checkpoint
 from flower_amc.strategy.inference import Trained
-from sim.methods import find_method
-from sim.options import given_options, with_own_options
-from sim.runs import checkpoint, formats
+from sim.catalog.methods import find_method
+from sim.catalog.options import given_options, with_own_options
+from sim.runs import formats
 from sim.runs.clients import CLASS_COLUMN, client_columns
 from sim.runs.folder import Run, RunFolder
 from sim.runs.scorer import STORED
-from sim.trust import require_trust
+from sim.runs.trust import require_trust
 
 _CHANGEABLE = ("uplink.", "downlink.", "link.", "cell.", "receivers.", "data.")
 

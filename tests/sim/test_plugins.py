@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord
 
 import sim
 from flower_amc.errors import InputError, RunError
-from sim import methods
+from sim.catalog import methods
 from sim.runs import watch
 from strategies.fedavg import FedeAMC
 

@@ -11,8 +11,8 @@ import pytest
 
 import sim
 from flower_amc.errors import InputError, RunError
+from flower_amc.strategy.checkpoint import load
 from sim.runs import folder, formats
-from sim.runs.checkpoint import load
 from strategies import BUILT_IN
 
 HARD = {"checkpoint-seconds": 0, "eval-every": 2, "rounds": 5, "clients": 3, "dropout": 0.3}

@@ -6,8 +6,8 @@ import pytest
 
 import sim
 from flower_amc.settings import HOPS
-from sim.idle_keys import idle_keys
 from sim.runs import formats, loop
+from sim.studies.idle_keys import idle_keys
 from strategies import BUILT_IN
 
 BASE = {"model.name": "deepset", "checkpoint-seconds": 0, "rounds": 4, "clients": 3}

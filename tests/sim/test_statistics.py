@@ -17,7 +17,7 @@ from sim.engines.grid import serve
 from sim.engines.inline import Inline
 from sim.runs.folder import RunFolder
 from sim.runs.job import prepare
-from sim.server_app import for_job
+from sim.runs.serving import for_job
 from sim.trained.model import load_model
 
 SMALL = {"model.name": "cnn1d", "recalibrate": None, "link.kind": "ideal"}
@@ -53,7 +53,7 @@ def on_nodes(files, tiny, tmp_path_factory, monkeypatch):
     def on_nodes(keys):
         monkeypatch.setattr(host, "Context", with_data)
         keys = {k: v for k, v in (tiny | keys).items() if k != "data.frames-per-class"}
-        holdings = [client_app.Holding([path.stem], 128, 20) for path in files]
+        holdings = [client_app.NodeFrames([path.stem], 128, 20) for path in files]
         job = prepare(load_settings("quick", keys | {"data.source": "nodes"}), holdings=holdings)
         folder = RunFolder(tmp_path_factory.mktemp("nodes"))
         folder.store(job.settings)

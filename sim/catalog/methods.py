@@ -15,7 +15,7 @@ from flower_amc.settings.schema import Threads
 from flower_amc.settings.sources import flatten
 from flower_amc.strategy import Method
 from flower_amc.strategy.adapter import FLOWER_BASES, adapt
-from sim.options import with_own_options
+from sim.catalog.options import with_own_options
 from strategies import BUILT_IN
 
 ENTRY_POINTS = "flower_amc.strategies"

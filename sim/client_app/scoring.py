@@ -6,10 +6,9 @@ from typing import Any
 from flower_amc.data import Frames
 from flower_amc.metrics.scoring import tally
 from flower_amc.metrics.statistics import moments
-from flower_amc.strategy import Client, Weights, handler, scoring
+from flower_amc.strategy import Client, Weights, checkpoint, handler, scoring
 from flower_amc.strategy.inference import Trained
-from sim.methods import find_method
-from sim.runs import checkpoint
+from sim.catalog.methods import find_method
 
 
 class ScoringClient(Client):
@@ -21,15 +20,15 @@ class ScoringClient(Client):
 
     @handler
     def measure_moments(self, statistics: Weights, **model: Any) -> dict[str, Any]:
-        (module, trained), site = self._under_test(**model), self._site
-        frames = site.dataset.train, self._rows
-        found = moments(module, *frames, site.blueprint, trained, self.index, statistics)
+        (module, trained), workspace = self._under_test(**model), self._workspace
+        frames = workspace.dataset.train, self._rows
+        found = moments(module, *frames, workspace.blueprint, trained, self.index, statistics)
         return {"moments": scoring(found)}
 
     @handler
     def score_held_out(self, statistics: Weights, part: str, **model: Any) -> dict[str, Any]:
         module, trained = self._under_test(**model)
-        frames: Frames = getattr(self._site.dataset, part)
+        frames: Frames = getattr(self._workspace.dataset, part)
         trained = replace(trained, statistics=statistics)
-        counts = tally(module, frames, self._site.blueprint, trained, self.index)
+        counts = tally(module, frames, self._workspace.blueprint, trained, self.index)
         return {"tally": scoring(counts.model_dump_json())}

@@ -23,12 +23,12 @@ from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings, load_settings
 from flower_amc.strategy import Client
 from flower_amc.strategy.calls import answer, handlers_of
-from flower_amc.strategy.client import Site
 from flower_amc.strategy.federation import CALL
 from flower_amc.strategy.payloads import unpack
+from flower_amc.strategy.workspace import Workspace
 from flower_amc.threads import computing
-from sim.methods import find_method
-from sim.node_scoring import ScoringClient
+from sim.catalog.methods import find_method
+from sim.client_app.scoring import ScoringClient
 
 NODE_DATA = "data"  # the key in a SuperNode's config that names its own file
 
@@ -36,7 +36,7 @@ _handed_over: dict[str, Dataset] = {}
 
 
 @dataclass(frozen=True)
-class Supplies:
+class WorkerInputs:
     """What an engine hands its workers, so that no path need exist where they run."""
 
     datasets: dict[str, Dataset]
@@ -50,12 +50,12 @@ class Supplies:
 
 def forget_earlier_runs() -> None:
     """So that a file edited between two calls in one process is read again."""
-    Supplies({}, {}).install()
+    WorkerInputs({}, {}).install()
     drop_caches()
 
 
 @dataclass(frozen=True)
-class Holding:
+class NodeFrames:
     """What a SuperNode with a file of its own tells the server about it."""
 
     classes: list[str]
@@ -86,12 +86,12 @@ def introduce(message: Message, context: Context) -> Message:
     about: dict[str, Any] = {key: config.get(key) for key in ("partition-id", "num-partitions")}
     if NODE_DATA in config:
         dataset = _own_dataset(parse_settings(str(message.content[CALL]["settings"])), context)
-        holding = Holding(list(dataset.classes), dataset.frame_length, len(dataset.train))
+        holding = NodeFrames(list(dataset.classes), dataset.frame_length, len(dataset.train))
         about["holding"] = asdict(holding)
     return Message(RecordDict({CALL: ConfigRecord({"about": json.dumps(about)})}), reply_to=message)
 
 
-def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site]:
+def _settle_in(call: Any, context: Context) -> tuple[type[Client], Workspace]:
     settings = parse_settings(call["settings"])
     method = find_method(settings.method)
     blueprint = Blueprint(settings, tuple(call["classes"]), call["frame-length"])
@@ -101,8 +101,8 @@ def _settle_in(call: Any, context: Context) -> tuple[type[Client], Site]:
     else:
         dataset = _handed_over.get(dataset_key(settings)) or load_dataset(settings)
         dataset = shared_out(dataset, settings)
-    site = Site(blueprint, method.read_options(settings), dataset, call["mean-frames"])
-    return method.client, site
+    workspace = Workspace(blueprint, method.read_options(settings), dataset, call["mean-frames"])
+    return method.client, workspace
 
 
 def _around_the_link(message: Message, context: Context, call_next: Any) -> Message:
@@ -116,20 +116,20 @@ def _around_the_link(message: Message, context: Context, call_next: Any) -> Mess
 
 
 @app.train(mods=[_around_the_link, channel_mod])
-def serve(message: Message, context: Context) -> Message:
+def call_handler(message: Message, context: Context) -> Message:
     call = entries_of(message.content[CALL])
     own = NODE_DATA in context.node_config and (context.node_config[NODE_DATA], call["client"])
-    key = "site", call["settings"], own
-    client_class, site = resident(key, lambda: _settle_in(call, context))
+    key = "workspace", call["settings"], own
+    client_class, workspace = resident(key, lambda: _settle_in(call, context))
     name, payload = call["handler"], unpack(message.content)
     if name in vars(ScoringClient) and name not in handlers_of(client_class):
         client_class = ScoringClient
-    rows = (site.dataset.shares or [])[call["client"]]
-    client = client_class(site, rows, call, context.state)
+    rows = (workspace.dataset.shares or [])[call["client"]]
+    client = client_class(workspace, rows, call, context.state)
     moment = client.settings.seed, "client", client.round, client.index, name, payload.get("step")
     with seeded_globals(*moment):
         content = answer(client, name, payload, call.get(SHARES_GPU, False))
-    move_arrays(content, site.blueprint.device, but=LABELS)  # their range is read on the host
+    move_arrays(content, workspace.blueprint.device, but=LABELS)  # their range is read on the host
     about = {"client": client.index, "frames": client.frames, "relative_size": client.relative_size}
     content[CALL] = unchecked(ConfigRecord, about)
     return Message(content, reply_to=message)

@@ -13,7 +13,7 @@ from flower_amc.errors import InputError, RunError
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import build, merge
 from flower_amc.strategy.federation import CALL
-from sim.client_app import NODE_DATA, Holding
+from sim.client_app import NODE_DATA, NodeFrames
 
 PATIENCE_SECONDS = 600
 
@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 600
 @dataclass(frozen=True)
 class Roll:
     nodes: list[int]  # by partition id
-    holdings: list[Holding]  # empty unless the nodes have files of their own
+    holdings: list[NodeFrames]  # empty unless the nodes have files of their own
 
 
 def call_roll(grid: Grid, settings: Settings) -> Roll:
@@ -48,7 +48,7 @@ def call_roll(grid: Grid, settings: Settings) -> Roll:
     ids = [answers[node]["partition-id"] for node in nodes]
     if ids != list(range(len(nodes))):
         raise InputError(f"The nodes' partition ids are {ids}, not 0 to {len(nodes) - 1}.")
-    holdings = [Holding(**answers[n]["holding"]) for n in nodes if "holding" in answers[n]]
+    holdings = [NodeFrames(**answers[n]["holding"]) for n in nodes if "holding" in answers[n]]
     if 0 < len(holdings) < len(nodes):
         raise InputError(f"Either every node's config names its `{NODE_DATA}`, or none does.")
     return Roll(nodes, holdings)

@@ -1,0 +1,115 @@
+"""Who won, on which link and at what cost, in a few sentences."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from flower_amc.metrics.intervals import mean_interval
+from flower_amc.settings import HOPS
+from sim.reports.summary import Group, describe_hop, name_of
+from sim.reports.table import number
+
+_MOST_CONTESTS_TOLD = 3
+_RIVALS = ("method", "scheme")
+_TIME = "clock_s_to_target"
+
+
+class Contest(NamedTuple):
+    conditions: dict
+    ranked: list[Group]  # the first has won
+    key: str  # of the results
+
+    def name(self, place: int) -> str:
+        labels = self.ranked[place].labels
+        return name_of({k: v for k, v in labels.items() if k not in self.conditions})
+
+    def lead(self) -> tuple[float, float | None]:
+        """Over the second, paired by seed, and the half width of its interval."""
+        a, b = (group.runs for group in self.ranked[:2])
+        gaps = [a[seed].result[self.key] - b[seed].result[self.key] for seed in a if seed in b]
+        mean, half_width = mean_interval(gaps or [0.0])
+        return -mean if self.key == _TIME else mean, half_width
+
+    @property
+    def is_clear(self) -> bool:
+        lead, half_width = self.lead() if self.ranked[1:] else (0, None)
+        return half_width is not None and lead > half_width
+
+
+def contests_of(groups: list[Group]) -> list[Contest]:
+    """Methods under the same conditions; of a single method, all its settings."""
+    has_rivals = len({group.labels["method"] for group in groups}) > 1
+    alike: dict[str, Contest] = {}
+    for group in groups:
+        conditions = {k: v for k, v in group.labels.items() if has_rivals and k not in _RIVALS}
+        alike.setdefault(repr(conditions), Contest(conditions, [], "accuracy")).ranked.append(group)
+    contests = []
+    for conditions, members, key in alike.values():
+        if timed := [group for group in members if group.of_all_seeds(_TIME)]:
+            ranked = sorted(timed, key=lambda group: group.mean(lambda r: r[_TIME]) or 0)
+        else:
+            ranked = sorted(members, key=lambda group: -(group.mean(lambda r: r["accuracy"]) or 0))
+        contests.append(Contest(conditions, ranked, _TIME if timed else key))
+    return contests
+
+
+def link_of(group: Group) -> str:
+    hops, used = group.first.settings.hops, group.first.result["link"]
+    return "; ".join(f"{hop} {describe_hop(hops[hop])}" for hop in HOPS if used[hop]["values"])
+
+
+def _told(contest: Contest, has_rivals: bool) -> str:
+    first, in_time = contest.ranked[0], contest.key == _TIME
+    figure = first.mean(lambda result: result[contest.key])
+    if in_time:
+        text = f"reaches {first.first.settings.target_accuracy:g} % in {number(figure, '.3g')} s"
+    else:
+        text = f"scores {number(figure)} % on the test frames"
+    text = f"{contest.name(0)} {'is first: it ' * has_rivals}{text}."
+    if contest.ranked[1:]:
+        lead, half_width = contest.lead()
+        form, unit = (".3g", "s") if in_time else (".1f", "points")
+        text += f" It leads {contest.name(1)} by {number(lead, form)} {unit}"
+        if half_width is None:
+            text += ", on one seed, which gives no interval."
+        else:
+            where = "beyond" if contest.is_clear else "a tie: that is within"
+            text += f", {where} the 95 % interval of ±{number(half_width, form)}."
+    if link := link_of(first):
+        costs = (number(first.total(cost), ".3g") for cost in ("values", "seconds"))
+        text += " It sent {} values in {} s of airtime".format(*costs) + f" ({link})."
+    return f"With {name_of(contest.conditions)}: {text}" if contest.conditions else text
+
+
+def headline(groups: list[Group]) -> list[str]:
+    contests = contests_of(groups) if groups else []
+    if len(contests) <= _MOST_CONTESTS_TOLD:
+        return [_told(contest, len(groups) > len(contests)) for contest in contests]
+    wins = Counter(contest.name(0) for contest in contests)
+    clear = Counter(contest.name(0) for contest in contests if contest.is_clear)
+    tally = [
+        f"{name} in {n} ({clear[name]} beyond the 95 % interval)" for name, n in wins.most_common()
+    ]
+    return [
+        f"Of {len(contests)} conditions, first is {'; '.join(tally)}.",
+        _told(contests[0], True),
+    ]
+
+
+def described(groups: list[Group]) -> str:
+    """The model, the data and the clients. What varies is given once for each of its values."""
+
+    def each(key: str) -> str:
+        values = list(dict.fromkeys(str(group.settings.get(key)) for group in groups))
+        names = [value.replace("\\", "/").rpartition("/")[2].rstrip("']") for value in values]
+        return " or ".join(names) if len(names) < 4 else f"{names[0]} to {names[-1]}"
+
+    classes = list(
+        dict.fromkeys(name for group in groups for name in group.first.result["classes"])
+    )
+    named = ", ".join(classes) if len(classes) <= 8 else f"{len(classes)} classes"
+    source = "generated" if each("data.source") == "synthetic" else each("data.source")
+    at = "" if "None" in each("data.snr-db") else f" at {each('data.snr-db')} dB"
+    return (
+        f"Model: {each('model.name')}, width {each('model.width')}. Frames: {source}, {named}{at}. "
+        f"Clients: {each('clients')}, {each('data.partition')}."
+    )

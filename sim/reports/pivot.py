@@ -1,0 +1,90 @@
+"""One result of some folders, by rows and columns of settings, as a table for a paper."""
+
+from collections.abc import Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
+
+from flower_amc.errors import InputError
+from sim.reports import columns as known
+from sim.reports.spread import NOTES, Spread, with_interval
+from sim.reports.table import Number, Table, number
+from sim.reports.writing import check_choices, form_of, write_file
+
+Best = Literal["highest", "lowest", "none"]
+
+_POINTS = {1: 252, 2: 516}  # of one IEEE column, and of two
+_COSTS = ("_s", "_j", "bits", "values", "_to_target", "loss", "seconds_per_round", "spread")
+
+
+def _better(value: str) -> Best:
+    """Of a figure that a method logged, nobody knows."""
+    if value.endswith(_COSTS):
+        return "lowest"
+    return "highest" if "accuracy" in value else "none"
+
+
+def _mark(cells: Sequence[Number], best: Best) -> None:
+    """All that print as the best does."""
+    figures = [cell for cell in cells if cell.value is not None]
+    if best != "none" and len(figures) > 1:
+        first = (max if best == "highest" else min)(figures, key=lambda cell: cell.value or 0)
+        for cell in figures:
+            cell.is_best = cell.split()[0] == first.split()[0]
+
+
+def _in_order(keys: list[tuple]) -> list[tuple]:
+    keys = list(dict.fromkeys(keys))
+    return sorted(keys) if all(isinstance(part, Real) for key in keys for part in key) else keys
+
+
+def table(
+    folders: known.Folders,
+    rows: str | Sequence[str] = "method",
+    columns: str | None = None,
+    value: str = "accuracy",
+    *,
+    spread: Spread = "interval",
+    best: Best | None = None,
+    width: int = 1,
+    out: str | Path | None = None,
+) -> Table:
+    """Keys that vary and are not named join `rows`. Among methods, the best is marked."""
+    check_choices(width, spread)
+    if best not in (None, "highest", "lowest", "none"):
+        raise InputError("best is highest, lowest or none.")
+    form, groups = out and form_of(out, ("tex", "md", "csv")), known.gathered(folders)
+    down = [known.known(groups, key) for key in ([rows] if isinstance(rows, str) else rows)]
+    across, value = [known.known(groups, columns)] if columns else [], known.known(groups, value)
+    known.require_labels(groups, [*down, *across])
+    down = known.telling_apart(groups, down, across)
+    style, cells = ".1f" if "accuracy" in value or value == "ceiling" else ".3g", {}
+    for group in groups:
+        place = tuple(tuple(known.value_of(group, key) for key in keys) for keys in (down, across))
+        cells[place] = with_interval(known.samples_of(group, value), style, spread)
+    if all(cell.value is None for cell in cells.values()):
+        raise InputError(f"No run has a final number for '{value}'.")
+    rivals = "method" if "method" in (*down, *across) else down[0]
+    contests: dict[Any, list[Number]] = {}
+    for (row, column), cell in cells.items():
+        rest = [
+            v for key, v in zip((*down, *across), (*row, *column), strict=True) if key != rivals
+        ]
+        contests.setdefault(repr(rest), []).append(cell)
+    for contest in contests.values():
+        _mark(contest, best or _better(value))
+    heads, title = _in_order([column for _, column in cells]), known.title_of(value)
+    lines = [
+        [*("–" if part is None else part for part in row)]
+        + [cells.get((row, head), number(None)) for head in heads]
+        for row in _in_order([row for row, _ in cells])
+    ]
+    seeds = sorted({len(group.runs) for group in groups})
+    note = f"{NOTES[spread]} Seeds: {' or '.join(map(str, seeds))}." * (seeds[-1] > 1)
+    names = [*map(known.title_of, down), *(str(head[0]) if head else title for head in heads)]
+    over = known.title_of(across[0]) if across else ""
+    made = Table("table", title, names, lines, note, labels=len(down), over=over)
+    if out and form:
+        texts = {"tex": lambda: made.latex(_POINTS[width]), "md": made.escaped_markdown}
+        write_file(out, made.csv() if form == "csv" else texts[form]().encode())
+    return made

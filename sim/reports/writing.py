@@ -1,0 +1,31 @@
+"""The one file that `plot` or `table` is asked for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from flower_amc.errors import InputError
+from sim.reports.spread import NOTES
+from sim.runs import formats
+from sim.runs.folder import require_writable, write_atomically
+from sim.studies.folder import RESULTS
+
+
+def check_choices(width: int, spread: str) -> None:
+    if width not in (1, 2) or spread not in NOTES:
+        raise InputError(f"width is 1 or 2 columns of a page, and spread is {' or '.join(NOTES)}.")
+
+
+def form_of(out: str | Path, forms: Sequence[str]) -> str:
+    path = Path(out).expanduser()
+    if (form := path.suffix.lower().removeprefix(".")) not in forms:
+        raise InputError(f"{out} must end in .{', .'.join(forms[:-1])} or .{forms[-1]}.")
+    in_a_folder = any((path.parent / name).exists() for name in (formats.SETTINGS, formats.STUDY))
+    if in_a_folder and path.name in (formats.HISTORY, formats.CLIENTS, RESULTS):
+        raise InputError(f"{out} belongs to that folder's results. Choose another name.")
+    return form
+
+
+def write_file(out: str | Path, data: bytes) -> None:
+    path = Path(out).expanduser()
+    require_writable(path.parent)
+    write_atomically(path, data)
