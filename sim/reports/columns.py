@@ -70,7 +70,12 @@ def gathered(folders: Folders) -> list[Group]:
 
 def _as_setting(group: Group, key: str) -> Any:
     key = canonical(key).replace("link.", "uplink.", key.startswith("link."))
-    return shown(group.settings.get(key))
+    value = group.settings.get(key)
+    return (
+        int(value)
+        if isinstance(value, float) and abs(value) < 1e6 and not value % 1
+        else shown(value)
+    )
 
 
 def known(groups: list[Group], key: str) -> str:
