@@ -76,7 +76,7 @@ def line_styles(names: list[str]) -> list[int]:
     """Indices for `line_style`: where names read "method, rest", a colour and a dash for each."""
     parts = [name.partition(", ") for name in names]
     firsts, rests = (list(dict.fromkeys(part[at] for part in parts)) for at in (0, 2))
-    if not 1 < len(firsts) <= len(COLOURS) or len(rests) > len(DASHES):
+    if not 1 < len(firsts) <= len(COLOURS) or not 1 < len(rests) <= len(DASHES):
         return [at % 8 + 8 * (at + at // 8) for at in range(len(names))]
     return [firsts.index(first) + len(COLOURS) * rests.index(rest) for first, _, rest in parts]
 
@@ -88,10 +88,12 @@ def log_scale(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
-def log_scale_if_wide(axes: Any) -> None:
-    xs = np.concatenate([[], *(line.get_xdata() for line in axes.get_lines() if line.get_gid())])
+def log_scale_if_wide(*panels: Any) -> None:
+    """All of them, or none."""
+    lines = [line for axes in panels for line in axes.get_lines() if line.get_gid()]
+    xs = np.concatenate([[], *(line.get_xdata() for line in lines)])
     xs = xs[np.isfinite(xs)]
-    if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min():
+    for axes in panels if len(xs) and xs.min() > 0 and xs.max() > 30 * xs.min() else ():
         log_scale(axes.xaxis)
 
 

@@ -37,9 +37,9 @@ def time_to_target(groups: list[Group]) -> Picture | None:
     for axes, lines in drawn:
         for name, style, (group,) in lines:
             draw_curve(axes, group, "clock_s", style, name)
-        log_scale_if_wide(axes)
         for target in targets:
             axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
+    log_scale_if_wide(*figure.axes)
     label_axes(figure, "simulated time (s)", "validation accuracy (%)")
     legend_below(figure)
     return Picture("time-to-target", "Accuracy against the clock. The target is dotted.", figure)

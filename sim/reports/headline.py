@@ -77,7 +77,7 @@ def _told(contest: Contest, has_rivals: bool) -> str:
     if link := link_of(first):
         costs = (number(first.total(cost), ".3g") for cost in ("values", "seconds"))
         text += " It sent {} values in {} s of airtime".format(*costs) + f" ({link})."
-    return f"With {name_of(contest.conditions)}: {text}" if contest.conditions else text
+    return f"[{name_of(contest.conditions)}] {text}" if contest.conditions else text
 
 
 def headline(groups: list[Group]) -> list[str]:

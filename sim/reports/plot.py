@@ -119,8 +119,8 @@ def plot(
             continue
         for name, style, (group,) in lines:
             draw_band(axes, *curve_of(group, x, y), style, name, spread, _limits(y))
-        if x not in ("steps", "round"):
-            log_scale_if_wide(axes)
+    if are_curves and x not in ("steps", "round"):
+        log_scale_if_wide(*figure.axes)
     part = "validation" if are_curves else "test"
     label_axes(figure, xlabel or columns.title_of(x, part), ylabel or columns.title_of(y, part))
     if len(names) > 1:
