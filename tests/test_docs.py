@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from flower_amc.settings import Settings, sources
 from sim.cli import simulation
 from sim.runs import launch
 from sim.studies import study
+from sim.studies.performing import finish
 from sim.trained import privacy
 
 ROOT = Path(__file__).parent.parent
@@ -45,16 +47,18 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
         keys, table = read_source(source)
         if isinstance(source, Settings):
             return keys, table
-        return keys | tiny | {"data.frames-per-class": 30}, table
+        return keys | tiny | {"data.frames-per-class": 30, "rounds": 2}, table
 
-    def start_inline(kind, cells, out, engine, *rest):
-        few_rounds = {"rounds": 2, "steps": 2}
-        cells = [type(c)(c.name, c.labels, c.settings.model_copy(update=few_rounds)) for c in cells]
-        return start(kind, cells, out, "inline", *rest)
+    def brief(cell):
+        two_rounds = cell.settings.model_copy(update={"rounds": 2, "steps": 2})
+        return cell if cell.settings.rounds else replace(cell, settings=two_rounds)
 
     monkeypatch.setattr(sources, "read_source", read_tiny)
     monkeypatch.setattr(study, "read_source", read_tiny)
-    monkeypatch.setattr(study, "start", start_inline)
+    monkeypatch.setattr(
+        study, "start", lambda kind, cells, *a: start(kind, list(map(brief, cells)), *a)
+    )
+    monkeypatch.setattr(study, "finish", lambda s, data, _, *a: finish(s, data, "inline", *a))
     monkeypatch.setattr(
         launch, "run_in", lambda s, out, _, *a, **k: run_in(s, out, "inline", *a, **k)
     )
