@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,9 +20,11 @@ def all_moved(value: Any, device: torch.device) -> Any:
     if device.type == "cpu":
         return value
     if isinstance(value, Tensor):
-        return moved(value, device) if value.dim() else value
+        is_too_wide = device.type == "mps" and value.dtype in (torch.float64, torch.complex128)
+        return moved(value, device) if value.dim() and not is_too_wide else value
     if isinstance(value, Mapping):
-        return {key: all_moved(each, device) for key, each in value.items()}
+        there = {key: all_moved(each, device) for key, each in value.items()}
+        return value if all(map(operator.is_, there.values(), value.values())) else there
     if type(value) in (list, tuple):
         return type(value)(all_moved(each, device) for each in value)
     return value

@@ -24,14 +24,19 @@ def memory_bytes() -> int:
     return min(total, int(limit)) if limit.isdigit() else total
 
 
-def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
+def require_memory(
+    needed_bytes: float, what: str, remedy: str, device: torch.device | None = None
+) -> None:
     """Refuse work that cannot fit, before it is tried."""
-    limit = 0.8 * memory_bytes()
-    if needed_bytes > limit:
-        raise InputError(
-            f"{what} would need about {needed_bytes / 1e9:,.1f} GB of memory; the limit here is "
-            f"{limit / 1e9:,.1f} GB (80 % of the machine's). {remedy}"
-        )
+    sizes = {"machine": memory_bytes()}
+    if device and device.type == "cuda":
+        sizes["GPU"] = torch.cuda.get_device_properties(device).total_memory
+    for owner, size in sizes.items():
+        if needed_bytes > (limit := 0.8 * size):
+            raise InputError(
+                f"{what} would need about {needed_bytes / 1e9:,.1f} GB of memory; the limit here "
+                f"is {limit / 1e9:,.1f} GB (80 % of the {owner}'s). {remedy}"
+            )
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Floating-point operations as torch's FlopCounterMode counts them: products and convolutions."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,6 +113,8 @@ class Operations(NamedTuple):
 
 def count(module: nn.Module, inputs: Tensor) -> Operations:
     """Of training on such inputs. The module, its gradients and all generators stay as they are."""
+    if inputs.is_mps:  # Apple's GPU has kernels of its own, for which torch has no formulas
+        module, inputs = copy.deepcopy(module).cpu(), inputs.cpu()
     with drawn_alone("operations"), _plainly(module), OperationCounter() as counter:
         leaf = inputs[:_FRAMES_COUNTED].detach().clone().requires_grad_(inputs.requires_grad)
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}

@@ -93,7 +93,8 @@ class AnalogLink(Link):
     def _noise(self, rng: np.random.Generator, count: int, device: torch.device) -> Tensor:
         if device.type != "cpu" and type(self).draw_noise is AnalogLink.draw_noise:
             return standard_normal_on(device, rng, count)
-        return moved(torch.as_tensor(self.draw_noise(rng, count)), device)
+        drawn = torch.as_tensor(self.draw_noise(rng, count))
+        return moved(drawn.float() if device.type == "mps" else drawn, device)
 
     def _groups(self, tensors: list[Tensor]) -> list[list[int]]:
         """A GPU takes tensors of one shape together, as each call costs more than its sums."""

@@ -103,7 +103,7 @@ def _carry(
             "shaped tensors. Count them with numel(), and compress in a codec."
         )
     pairs = zip(values, arrived, strict=True)
-    copies = [like(sent, torch.as_tensor(got, device=sent.device)).clone() for sent, got in pairs]
+    copies = [like(sent, torch.as_tensor(got)).to(sent.device, copy=True) for sent, got in pairs]
     return copies, usage._replace(values=usage.values or count)
 
 

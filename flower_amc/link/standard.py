@@ -9,7 +9,7 @@ import torch
 
 from flower_amc.errors import InputError
 from flower_amc.link.fading import doppler_hz
-from flower_amc.randomness import seeded_globals
+from flower_amc.randomness import drawn_alone
 from flower_amc.settings import Hop
 
 SUBCARRIERS = 64  # the band is sampled at so many, evenly
@@ -40,7 +40,7 @@ def require_sionna() -> None:
 @cache
 def _sionna() -> Any:
     require_sionna()
-    with seeded_globals("import"):  # it seeds torch's global generator
+    with drawn_alone("import"):  # it seeds torch's global generator
         import sionna.phy
         import sionna.sys
     return sionna
@@ -58,8 +58,9 @@ def _tdl(profile: str, delay_spread_s: float, coherence_s: float | None, antenna
 def tdl_gains(hop: Hop, rng: np.random.Generator, at_s: float, count: int) -> np.ndarray:
     """The power gains (count, SUBCARRIERS) of paths that `rng` picks, `at_s` into their course."""
     model = _tdl(hop.fading[-1].upper(), hop.delay_spread_s, hop.coherence_s, hop.antennas)
-    model.torch_rng.manual_seed(int(rng.integers(2**63)))  # config.seed would seed torch's too
-    taps, delays = model(count, 2, 1 / at_s) if at_s else model(count, 1, 1.0)
+    with drawn_alone("tdl"):  # all threads share Sionna's one generator
+        model.torch_rng.manual_seed(int(rng.integers(2**63)))  # config.seed would seed torch's too
+        taps, delays = model(count, 2, 1 / at_s) if at_s else model(count, 1, 1.0)
     frequencies = torch.from_numpy((_INTERLEAVED / SUBCARRIERS - 0.5) * hop.bandwidth_hz)
     response = _sionna().phy.channel.cir_to_ofdm_channel(frequencies, taps[..., -1:], delays)
     return response.abs().square().view(count, hop.antennas, SUBCARRIERS).mean(1).numpy()
@@ -80,6 +81,7 @@ class _Tables(NamedTuple):
 
 
 @cache
+@drawn_alone("tables")
 def _tables(downlink: bool) -> _Tables:
     """Kept, since a look-up in Sionna takes milliseconds."""
     sionna = _sionna()

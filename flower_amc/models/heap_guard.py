@@ -11,7 +11,10 @@ def _only_skips(layer: nn.Conv2d) -> bool:
 class Projection(nn.Conv2d):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         # Gradients also pass through a layer that a plug-in has put in eval mode.
-        trains = self.training or (input.requires_grad and not torch.compiler.is_exporting())
+        has_gradient = torch.is_grad_enabled() and (
+            input.requires_grad or self.weight.requires_grad
+        )
+        trains = self.training or (has_gradient and not torch.compiler.is_exporting())
         if not (input.is_cpu and trains and _only_skips(self)):
             return super().forward(input)
         kept = input[..., :: self.stride[0], :: self.stride[1]]

@@ -50,7 +50,7 @@ class Round:
         """Each becomes a column of the history, with its mean since the row before."""
         for name, value in {} if self.scoring else numbers.items():
             if isinstance(value, torch.Tensor) and value.numel() == 1:
-                value = later(value)
+                value = later(value.detach().clone())
             if not (name.isidentifier() and isinstance(value, Real | np.bool_)):
                 raise ValueError(f"log takes single numbers with plain names, and {name!r} is none")
             self.federation.logged.append((name, value))

@@ -181,7 +181,8 @@ def privacy(folder: Path, over: tuple[str, ...], out: Path | None) -> Any:
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 
     study, axes, leaks = open_study(folder), axes_from(over), []
-    cells = [c for c in study.cells if c.name in study.runs and is_attackable(study.runs[c.name])]
+    cells = [c for c in study.cells if c.name in study.runs and not c.is_trial]
+    cells = [cell for cell in cells if is_attackable(study.runs[cell.name])]
     if not cells:
         raise InputError(f"No finished, undiverged run in {folder} sends frames or smashed data.")
     out = out or study.path / "privacy"

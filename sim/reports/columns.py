@@ -9,7 +9,7 @@ from typing import Any
 
 from flower_amc.errors import InputError, nearest
 from flower_amc.settings import HOPS, Settings
-from flower_amc.settings.sources import canonical
+from flower_amc.settings.sources import canonical, merge
 from sim.reports.summary import Group, groups_of
 from sim.runs.folder import Run
 from sim.studies.cells import shown
@@ -68,14 +68,14 @@ def gathered(folders: Folders) -> list[Group]:
     return groups
 
 
+def _plain(value: Any) -> Any:
+    is_whole = isinstance(value, float) and abs(value) < 1e15 and not value % 1
+    return int(value) if is_whole else shown(value)
+
+
 def _as_setting(group: Group, key: str) -> Any:
     key = canonical(key).replace("link.", "uplink.", key.startswith("link."))
-    value = group.settings.get(key)
-    return (
-        int(value)
-        if isinstance(value, float) and abs(value) < 1e6 and not value % 1
-        else shown(value)
-    )
+    return _plain(group.settings.get(key))
 
 
 def known(groups: list[Group], key: str) -> str:
@@ -100,7 +100,7 @@ def is_result(groups: list[Group], key: str) -> bool:
 
 def value_of(group: Group, key: str) -> Any:
     """Of a label or a setting."""
-    return group.labels[key] if key in group.labels else _as_setting(group, key)
+    return _plain(group.labels[key]) if key in group.labels else _as_setting(group, key)
 
 
 def samples_of(group: Group, key: str) -> list[float]:
@@ -116,6 +116,14 @@ def in_history(row: dict[str, Any], key: str) -> float | None:
     return row.get("accuracy" if key == "validation_accuracy" else key)
 
 
+def _differ_in_more(a: Group, b: Group, label: str, named: set[str]) -> bool:
+    """Whether two cases or folders have other settings too than those that are named."""
+    keys = (a.settings.keys() | b.settings.keys()) - named - a.tuned.keys() - b.tuned.keys()
+    return a.labels.get(label) != b.labels.get(label) and any(
+        a.settings.get(key) != b.settings.get(key) for key in keys if not key.startswith("threads.")
+    )
+
+
 def telling_apart(groups: list[Group], first: Sequence[str], taken: Sequence[str]) -> list[str]:
     """`first`, and the labels without which unlike groups would be taken for one."""
 
@@ -127,6 +135,19 @@ def telling_apart(groups: list[Group], first: Sequence[str], taken: Sequence[str
     for key in [*labels, *["folder"] * ("folder" in groups[0].labels)]:
         adds = kinds([*taken, *keys, key]) > kinds([*taken, *keys])
         if adds or (key == "method" and not keys and key not in taken):
+            keys.append(key)
+    named = {*merge(dict.fromkeys([*taken, *labels], 0)), "seed", "filled-in", "eval-every"}
+    for key in [each for each in ("case", "folder") if each not in (*keys, *taken)]:
+        joined: dict[str, list[Group]] = {}
+        for group in groups:
+            joined.setdefault(repr([value_of(group, k) for k in ("method", *keys)]), []).append(
+                group
+            )
+        if any(
+            _differ_in_more(first, other, key, named)
+            for first, *rest in joined.values()
+            for other in rest
+        ):
             keys.append(key)
     return keys
 

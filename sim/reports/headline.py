@@ -1,6 +1,7 @@
 """Who won, on which link and at what cost, in a few sentences."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from flower_amc.metrics.intervals import mean_interval
@@ -35,15 +36,24 @@ class Contest(NamedTuple):
         return half_width is not None and lead > half_width
 
 
-def contests_of(groups: list[Group]) -> list[Contest]:
-    """Methods under the same conditions; of a single method, all its settings."""
-    has_rivals = len({group.labels["method"] for group in groups}) > 1
+def _by_conditions(groups: list[Group], rivals: Collection[str]) -> dict[str, Contest]:
     alike: dict[str, Contest] = {}
     for group in groups:
-        conditions = {k: v for k, v in group.labels.items() if has_rivals and k not in _RIVALS}
+        conditions = {key: value for key, value in group.labels.items() if key not in rivals}
         alike.setdefault(repr(conditions), Contest(conditions, [], "accuracy")).ranked.append(group)
+    return alike
+
+
+def contests_of(groups: list[Group]) -> list[Contest]:
+    """Methods under the same conditions; of a single method, all its settings."""
+    if len({group.labels["method"] for group in groups}) == 1:
+        alike = _by_conditions(groups, groups[0].labels)
+    elif len(alike := _by_conditions(groups, _RIVALS)) == len(groups):  # each case has one method
+        alike = _by_conditions(groups, (*_RIVALS, "case"))
     contests = []
     for conditions, members, key in alike.values():
+        if len(members) == 1 < len(groups):  # it had no rival
+            continue
         if timed := [group for group in members if group.of_all_seeds(_TIME)]:
             ranked = sorted(timed, key=lambda group: group.mean(lambda r: r[_TIME]) or 0)
         else:
@@ -100,6 +110,10 @@ def described(groups: list[Group]) -> str:
 
     def each(key: str) -> str:
         values = list(dict.fromkeys(str(group.settings.get(key)) for group in groups))
+        if all(isinstance(group.settings.get(key), int | float) for group in groups):
+            values.sort(key=float)
+        elif len(values) > 3:
+            return f"{len(values)} kinds"
         names = [value.replace("\\", "/").rpartition("/")[2].rstrip("']") for value in values]
         return " or ".join(names) if len(names) < 4 else f"{names[0]} to {names[-1]}"
 

@@ -57,14 +57,14 @@ def table(
     down = [known.known(groups, key) for key in ([rows] if isinstance(rows, str) else rows)]
     across, value = [known.known(groups, columns)] if columns else [], known.known(groups, value)
     known.require_labels(groups, [*down, *across])
-    down = known.telling_apart(groups, down, across)
+    down = known.telling_apart(groups, [key for key in down if key not in across], across)
     style, cells = ".1f" if "accuracy" in value or value == "ceiling" else ".3g", {}
     for group in groups:
         place = tuple(tuple(known.value_of(group, key) for key in keys) for keys in (down, across))
         cells[place] = with_interval(known.samples_of(group, value), style, spread)
     if all(cell.value is None for cell in cells.values()):
         raise InputError(f"No run has a final number for '{value}'.")
-    rivals = "method" if "method" in (*down, *across) else down[0]
+    rivals = "method" if "method" in (*down, *across) else [*down, *across][0]
     contests: dict[Any, list[Number]] = {}
     for (row, column), cell in cells.items():
         rest = [
@@ -75,15 +75,18 @@ def table(
         _mark(contest, best or _better(value))
     heads, title = _in_order([column for _, column in cells]), known.title_of(value)
     lines = [
-        [*("–" if part is None else part for part in row)]
+        [*("–" if part is None else part for part in row or [title])]
         + [cells.get((row, head), number(None)) for head in heads]
         for row in _in_order([row for row, _ in cells])
     ]
     seeds = sorted({len(group.runs) for group in groups})
     note = f"{NOTES[spread]} Seeds: {' or '.join(map(str, seeds))}." * (seeds[-1] > 1)
-    names = [*map(known.title_of, down), *(str(head[0]) if head else title for head in heads)]
+    names = [
+        *(map(known.title_of, down) if down else [""]),
+        *(str(head[0]) if head else title for head in heads),
+    ]
     over = known.title_of(across[0]) if across else ""
-    made = Table("table", title, names, lines, note, labels=len(down), over=over)
+    made = Table("table", title, names, lines, note, labels=max(1, len(down)), over=over)
     if out and form:
         texts = {"tex": lambda: made.latex(_POINTS[width]), "md": made.escaped_markdown}
         write_file(out, made.csv() if form == "csv" else texts[form]().encode())

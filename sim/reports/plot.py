@@ -11,8 +11,16 @@ from matplotlib.figure import Figure
 
 from flower_amc.errors import InputError
 from sim.reports import columns
-from sim.reports.canvas import Picture, legend_below, line_style, log_scale_if_wide, styled
+from sim.reports.canvas import (
+    Picture,
+    legend_below,
+    line_style,
+    line_styles,
+    log_scale_if_wide,
+    styled,
+)
 from sim.reports.lines import (
+    LINES_A_PANEL,
     MOST_LINES,
     MOST_PANELS,
     Line,
@@ -99,19 +107,24 @@ def plot(
     columns.require_labels(groups, [*keys, *filter(None, [panel])])
     are_curves = not final and _are_curves(groups, x, y)
     if not are_curves:
-        for key in (y, *[x] * (columns.is_result(groups, x) or x == "round")):
+        is_setting = any(columns.value_of(group, x) is not None for group in groups)
+        for key in (y, *[x] * (columns.is_result(groups, x) or not is_setting)):
             if not any(columns.samples_of(group, key) for group in groups):
                 raise InputError(
                     f"No run has a final number for '{key}'. For curves, try --x steps."
                 )
     along = None if are_curves or columns.is_result(groups, x) else x
     arrangement = arranged(groups, along, keys, panel)
-    names = {line.name for lines in arrangement.values() for line in lines}
+    names = dict.fromkeys(line.name for lines in arrangement.values() for line in lines)
     if len(names) > MOST_LINES or len(arrangement) > MOST_PANELS:
         raise InputError(
             f"That is {len(names)} kinds of line in {len(arrangement)} panels. A figure holds "
             f"{MOST_LINES} and {MOST_PANELS}: put a varied key on --x, or use `table`."
         )
+    if not are_curves and len(names) <= LINES_A_PANEL:  # a point has no dash to tell it by
+        styles = dict(zip(names, line_styles([""] * len(names)), strict=True))
+        for lines in arrangement.values():
+            lines[:] = [line._replace(style=styles[line.name]) for line in lines]
     figure, drawn = panels_for(arrangement, width)
     for axes, lines in drawn:
         if not are_curves:

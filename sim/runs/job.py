@@ -91,7 +91,7 @@ def _try_plugin_hops(blueprint: Blueprint) -> None:
         for payload in ({"x": inputs}, lower.weights(), {"x": lower.forward(inputs)}):
             trial = Transmission(settings, name, 0, batch="x" in payload, own_key="trial")
             try:
-                send({key: tensor.cpu().contiguous() for key, tensor in payload.items()}, trial)
+                send({k: t.to(blueprint.device).contiguous() for k, t in payload.items()}, trial)
                 break
             except Exception as error:
                 fault = plugins.explain(error)
@@ -137,7 +137,10 @@ def prepare(
     if settings.deadline_s and method.parallel:  # a call's replies are held to be put in order
         held += settings.participants * Learner(blueprint).nbytes
     require_memory(
-        trainer_bytes + held, f"Method {settings.method}", "Use fewer clients, frames or weights."
+        trainer_bytes + held,
+        f"Method {settings.method}",
+        "Use fewer clients, frames or weights.",
+        blueprint.device,
     )
     return Job(
         blueprint, method, dataset, shared, holdings, frames / settings.clients, trainer_bytes, held

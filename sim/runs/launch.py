@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from sim.system.process import keep_freed_memory
 from sim.system.progress import Advance, Progress
 
 _WORKER_BYTES = 500_000_000  # Python with torch loaded
+_LEAST_BYTES_FOR_THREADS = 1 << 23  # a smaller step is mostly Python, which threads only slow down
 
 
 def _app_with(inputs: WorkerInputs) -> ClientApp:
@@ -78,6 +79,7 @@ def _inline(job: Job, simulation: Simulation) -> Inline:
     workers = min(settings.participants, (settings.threads.server or 1) // threads)
     workers = _fitting_in_memory(workers, 2 * job.trainer_bytes)
     can = job.method.parallel and is_all_built_in(settings) and job.blueprint.device.type == "cpu"
+    can &= job.trainer_bytes >= _LEAST_BYTES_FOR_THREADS
     return SideBySide(simulation, workers, threads) if can and workers > 1 else Inline(simulation)
 
 
@@ -143,7 +145,8 @@ def resume_run(
 ) -> Run:
     folder = RunFolder(path)
     stored = folder.settings()
-    with claimed(path, new=False), Progress(shown) as progress:
+    with claimed(path, new=False), Progress(shown) as progress, ExitStack() as stack:
+        forget_earlier_runs()
         saved, finished = saved_state(folder), folder.has(formats.RESULT)
         settings = lengthened(folder, stored, lengths) if lengths else stored
         if finished and saved:
@@ -151,12 +154,13 @@ def resume_run(
         if finished and settings == stored:
             return folder.open()
         check_engine(engine, settings)
-        forget_earlier_runs()
         take_up_plugins(folder, settings)
         job = prepare(settings, folder.origin().load_dataset(settings))
         saved = for_longer(folder, settings) if finished else saved
         go_on_from(job, saved)
         if finished:
+            if engine != "inline":  # so that it stays finished if Ray does not start
+                stack.enter_context(ray_session(ray))
             progress.say(how_it_goes_on([job.saved is not None]))
             reopen(folder, settings)
         job.on_row = listeners.of(path)

@@ -7,10 +7,10 @@ from flower_amc.errors import InputError
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import build
 from flower_amc.strategy import checkpoint
-from sim.catalog.methods import is_all_built_in
+from sim.catalog.methods import find_method, is_all_built_in
 from sim.runs import formats
 from sim.runs.folder import RunFolder
-from sim.runs.going_on import saved_state
+from sim.runs.going_on import saved_state, take_up_plugins
 from sim.runs.job import Job
 from sim.runs.position import rounds_a_score
 
@@ -61,22 +61,24 @@ def lengthened(folder: RunFolder, settings: Settings, lengths: Mapping[str, Any]
     least = settings.steps if key == "steps" and not settings.rounds else result[key]
     if getattr(longer, key) < least:
         raise InputError(f"This run has {least:,} {key} already, and cannot be made shorter.")
-    return longer.model_copy(update={"eval_every": rounds_a_score(settings, result["rounds"])})
+    take_up_plugins(folder, settings)
+    planned, _ = find_method(settings.method).schedule(settings)  # it may have diverged before
+    return longer.model_copy(update={"eval_every": rounds_a_score(settings, planned)})
 
 
 def for_longer(folder: RunFolder, longer: Settings) -> dict[str, Any]:
     """A finished run's checkpoint, which then serves both lengths."""
     run, saved = folder.open(), saved_state(folder) or {}
-    # A length in the other unit may end before the state that was kept.
-    is_kept = saved.get("format") == formats.FORMAT and bool(longer.rounds) >= bool(
-        run.settings.rounds
-    )
+    state = saved.get("state")
+    is_kept = state and not state["position"].get("is_scored", True)  # and not a stray checkpoint
+    # Steps that replace rounds may end within the last of them.
+    is_kept = is_kept and bool(longer.rounds or not run.settings.rounds)
     return {
         "format": formats.FORMAT,
         "settings": longer.as_dict(),
         "shorter": run.settings.as_dict(),
         "fingerprints": folder.fingerprints(),
-        "state": saved["state"] if is_kept else None,
+        "state": state if is_kept else None,
     }
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flower_amc.errors import InputError
-from flower_amc.settings.sources import Flat, anchor_paths
-from sim.runs.going_on import take_up_plugins
+from flower_amc.settings.sources import Flat, anchor_paths, build
 from sim.runs.longer import LENGTHS, for_longer, how_it_goes_on, lengthened, reopen
 from sim.runs.trust import require_trust, trust_own
 from sim.studies import tuning
@@ -18,7 +17,8 @@ from sim.studies.going_on import require_same_data
 
 def _identity(cell: Cell, *ignored: str) -> tuple:
     """But for what the machine or a longer run has settled."""
-    settled = {"threads", "eval_every", "filled_in", *ignored}
+    settled = {"threads", "filled_in", *ignored}
+    settled |= set() if "eval-every" in cell.labels | cell.tuned else {"eval_every"}
     return cell.labels.get("case"), cell.settings.model_dump_json(exclude=settled)
 
 
@@ -40,11 +40,20 @@ def _wider_plan(study: Study, seeds: int | None, over: Flat) -> Plan:
     return plan.model_copy(update={"table": table, "cores": study.cells[0].settings.threads.server})
 
 
+def _require_trusted_plan(study: Study) -> None:
+    """Planning loads what it names, whether or not a stored cell does."""
+    plan = study.plan
+    assert plan
+    table = plan.table.model_copy(update={"seeds": 1})
+    for _, keys in planned_cells(plan.base, table, plan.changes):
+        settings = build(keys)
+        require_trust([*settings.plugin_names, settings.replaced_method or "split"], study.path)
+
+
 def widened(study: Study, seeds: int | None, over: Flat) -> Study:
     """Its cells stay as they are, and the new ones are as a sweep of them all would have them."""
-    for cell in study.cells:
-        require_trust(cell.settings.plugin_names, study.path)
     plan = _wider_plan(study, seeds, over)
+    _require_trusted_plan(study)
     if study.kind == "tune":
         asked = tuning.trials(plan)
     else:
@@ -89,8 +98,6 @@ def made_longer(study: Study, lengths: Mapping[str, Any], say: Callable[[str], N
         replace(c, settings=lengthened(study.folder(c), c.settings, lengths)) for c in study.cells
     ]
     changed = [cell for cell, before in zip(cells, study.cells, strict=True) if cell != before]
-    for cell in changed:
-        take_up_plugins(study.folder(cell), cell.settings)
     require_same_data(study, changed)
     say(how_it_goes_on([bool(for_longer(study.folder(c), c.settings)["state"]) for c in changed]))
     for cell in changed:

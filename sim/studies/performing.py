@@ -10,6 +10,7 @@ from sim.runs.listeners import Listeners
 from sim.studies import tuning
 from sim.studies.cells import Cell
 from sim.studies.folder import Study, open_study
+from sim.studies.going_on import prepare_to_go_on
 from sim.studies.tasks import Outlet, record_failure, tasks, unfinished
 from sim.system.progress import Advance, Progress
 
@@ -53,6 +54,7 @@ def finish(
         if study.kind == "tune":
             study.write_results()  # so that they are there if every trial has failed
             study = tuning.with_the_best(study)
+            prepare_to_go_on(study)
             study.store(is_new=False)
             if cells := [each for each in unfinished(study) if not each.is_trial]:
                 study = perform(study, cells, None)

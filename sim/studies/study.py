@@ -1,5 +1,6 @@
 """Start, and go on with, comparisons and sweeps."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from flower_amc.machine import core_count
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import anchor_paths, flatten, locate, merge, read_source
 from sim.client_app import forget_earlier_runs
-from sim.engines.ray_session import RayOptions
+from sim.engines.ray_session import RayOptions, ray_session
 from sim.runs.folder import Run, claimed, new_folder_path
 from sim.runs.job import prepare
 from sim.runs.launch import check_engine, resume_run
@@ -113,6 +114,12 @@ def tune(
     if seeds is None and isinstance(given, dict) and "seeds" not in given:
         seeds = tuning.FRESH_SEEDS
     plan = _plan_of(source, _anchored(changes, keys), over, seeds)
+    typed = set(flatten(over or {})) - {"method"}
+    if typed and (axes := set(plan.table.over) - typed - {"method"}):
+        raise InputError(
+            f"The file's [sweep] varies {min(axes)}, which would be tuned too. Make its values "
+            "cases, fix it with --set, or name it in --over."
+        )
     cores = cores_per_cell(len(combinations(plan.table.over)), engine)
     plan = plan.model_copy(update={"cores": cores, "trial_seeds": trial_seeds})
     listeners = Listeners(on_row, tensorboard)
@@ -185,16 +192,18 @@ def resume(
             raise InputError(f"{path} is a single run. Seeds and values are added to a sweep.")
         return resume_run(path, lengths, engine, ray, progress, listeners)
     forget_earlier_runs()
-    with claimed(path, new=False):
+    with claimed(path, new=False), contextlib.ExitStack() as stack:
         study = open_study(path)
         if lengths and (seeds or over):
             raise InputError("Make it longer first, and add seeds or values in a second command.")
         if seeds or over:
             study = widened(study, seeds, flatten(over or {}))
         prepare_to_go_on(study)
-        for cell in unfinished(study):
+        for cell in study.cells if lengths else unfinished(study):
             check_engine(engine, cell.settings)
         if lengths:
+            if engine != "inline":  # so that finished work stays so if Ray does not start
+                stack.enter_context(ray_session(ray))
             study = made_longer(study, lengths, Progress(progress).say)
         if seeds or over or lengths:
             study.store(is_new=False)

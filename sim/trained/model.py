@@ -55,7 +55,8 @@ def load_model(run: Run, with_link: bool = False) -> tuple[nn.Sequential, Bluepr
             if name not in (run.settings.method, *run.settings.strategy.values())
         ]
     use_plugins(run, names if with_link else [run.settings.model.name])
-    settings = run.settings.model_copy(update={"device": "auto"})
+    device = "cpu" if run.settings.device == "cpu" else "auto"  # its GPU may not be here
+    settings = run.settings.model_copy(update={"device": device})
     blueprint = Blueprint(settings, tuple(run.result["classes"]), run.result["frame_length"])
     model, path = blueprint.build(), run.path / formats.MODEL
     before = RunFolder(run.path).fingerprints()

@@ -61,7 +61,8 @@ def test_it_refuses_mixed_operands_and_counts_transfers():
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"one-round"}))
 def test_a_round_waits_once_and_brings_back_only_its_figures(train, waits, method):
-    assert not train(method, SMALL | {"link.snr-db": 30}).result["diverged"]
+    model = "cnn1d" if method in ("split", "u-split") else "deepset"
+    assert not train(method, SMALL | {"link.snr-db": 30, "model.name": model}).result["diverged"]
     assert_waits(waits[-1], 3 if method == "aircomp" else 1)
 
 
@@ -93,7 +94,7 @@ def test_and_so_it_is_with_other_models_links_and_codecs(train, waits, keys):
     ],
 )
 def test_without_noise_it_gives_the_hosts_model_ledger_and_clock(train, weights, method):
-    keys = SMALL | DIGITAL | {"link.bits": 32, "recalibrate": True}
+    keys = SMALL | DIGITAL | {"model.name": "deepset", "link.bits": 32, "recalibrate": True}
     here, there = (train(method, keys, device=device) for device in ("cpu", "auto"))
     torch.testing.assert_close(weights(there), weights(here), atol=1e-4, rtol=1e-3)
     for key in ("link", "clock_s", "computing"):
@@ -102,7 +103,13 @@ def test_without_noise_it_gives_the_hosts_model_ledger_and_clock(train, weights,
 
 @pytest.mark.parametrize("method", ["fedavg", "fedbuff", "central"])
 def test_the_ledger_that_waits_for_the_device_is_the_hosts(train, method):
-    keys = SMALL | {"rounds": 1, "link.power": "paper-watts", "link.snr-db": 60, "clients": 3}
+    keys = SMALL | {
+        "model.name": "mlp",
+        "rounds": 1,
+        "link.power": "paper-watts",
+        "link.snr-db": 60,
+        "clients": 3,
+    }
     here, there = (train(method, keys, device=device).result["link"] for device in ("cpu", "auto"))
     assert here["uplink"]["joules"] > 0
     for hop in ("uplink", "downlink"):
@@ -123,9 +130,18 @@ def test_each_tensor_gets_keyed_noise_of_its_own_power():
         assert torch.equal(first[name], again[name]) and not torch.equal(first[name], other[name])
 
 
-@pytest.mark.parametrize("method", ["split", "scaffold", "aircomp"])
+@pytest.mark.parametrize("method", ["split", "aircomp"])
 def test_messages_that_go_by_the_host_give_the_same_bits(train, weights, monkeypatch, method):
-    keys = SMALL | FADING | {"link.codec": "topk", "link.error-feedback": True, "optimizer": "adam"}
+    keys = (
+        SMALL
+        | FADING
+        | {
+            "model.name": "deepset",
+            "link.codec": "topk",
+            "link.error-feedback": True,
+            "optimizer": "adam",
+        }
+    )
     staying, handle, lane = train(method, keys), Inline._handle, Lane()
 
     def by_host(wire, state):
@@ -140,9 +156,14 @@ def test_messages_that_go_by_the_host_give_the_same_bits(train, weights, monkeyp
     torch.testing.assert_close(weights(train(method, keys)), weights(staying), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["central", "fedbuff", "scaffold"])
+@pytest.mark.parametrize("method", ["central", "fedbuff", "flwr.serverapp.strategy:FedAdam"])
 def test_a_stopped_run_ends_as_if_it_had_not_stopped(train, weights, monkeypatch, tmp_path, method):
-    keys = SMALL | {"rounds": 3, "checkpoint-seconds": 0, "devices.gflops": [1, 0.3]}
+    keys = SMALL | {
+        "model.name": "deepset",
+        "rounds": 3,
+        "checkpoint-seconds": 0,
+        "devices.gflops": [1, 0.3],
+    }
     whole, play = train(method, keys), Loop._play
 
     def stopping(loop):

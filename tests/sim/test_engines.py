@@ -58,7 +58,7 @@ def test_the_stock_engine_gives_the_inline_engines_bits(train, weights):
     assert (ours.result["link"], ours.history) == (stock.result["link"], stock.history)
 
 
-@pytest.mark.parametrize("method", ["fedavg", "fedbuff", "local", "pooled-split"])
+@pytest.mark.parametrize("method", ["fedavg", "fedbuff", "scaffold", "pooled-split"])
 def test_clients_side_by_side_give_the_bits_of_clients_in_turn(train, weights, monkeypatch, method):
     keys, threads, handle = (
         CODED | IN_TIME | {"clients": 6, "threads.server": 3},
@@ -68,7 +68,9 @@ def test_clients_side_by_side_give_the_bits_of_clients_in_turn(train, weights, m
     keys = {
         key: value for key, value in keys.items() if method == "fedbuff" or "strategy" not in key
     }
+    keys |= {"link.fading": "tdl-a", "model.name": "deepset"} if method == "scaffold" else {}
     monkeypatch.setattr(inline, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(launch, "_LEAST_BYTES_FOR_THREADS", 0)
     monkeypatch.setattr(Host, "handle", lambda *a: threads.add(threading.get_ident()) or handle(*a))
     together = train(method, keys)
     assert len(threads) > 1
@@ -89,6 +91,7 @@ def test_ctrl_c_ends_clients_side_by_side_at_their_next_batch(train, monkeypatch
         step(learner, progress)
 
     monkeypatch.setattr(Learner, "step", interrupting)
+    monkeypatch.setattr(launch, "_LEAST_BYTES_FOR_THREADS", 0)
     with pytest.raises(KeyboardInterrupt):
         train("fedavg", {"threads.server": 2, "local-steps": 2000})
     assert next(steps) < 2000

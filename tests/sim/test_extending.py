@@ -1,6 +1,7 @@
 """`tune`, more seeds, values and steps, and rows of the history as they are made."""
 
 import csv
+import json
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -85,6 +86,16 @@ def test_a_sweep_that_is_added_to_equals_the_whole_and_redoes_nothing(keys, tmp_
         assert_same(a, b)
     with pytest.raises(InputError, match="varies lr, method, not clients"):
         sim.resume(path, over={"clients": [3]}, **HERE)
+
+
+def test_adding_to_a_study_runs_no_plug_in_that_only_its_plan_names(keys, tmp_path):
+    path = sim.sweep("quick", keys, over={"lr": [0.1]}, steps=1, out=tmp_path / "s", **HERE).path
+    (tmp_path / "m.py").write_text("raise SystemExit('it ran')")
+    content = json.loads((path / "study.json").read_text())
+    content["plan"]["base"]["method"] = f"{tmp_path}/m.py:M"
+    (path / "study.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match="flower-amc trust"):
+        sim.resume(path, seeds=2, **HERE)
 
 
 def test_tune_chooses_by_validation_and_scores_fresh_seeds_alone(keys, tmp_path):

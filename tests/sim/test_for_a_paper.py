@@ -86,6 +86,7 @@ def test_unlike_runs_are_never_averaged_and_take_panels_before_they_pile_up(stud
         "split, run1",
     ]
     assert list(sim.plot(runs, "lr").axes[0].lines[0].get_xdata()) == [0.1, 0.2]
+    assert len(sim.plot([runs[0], train(lr=0.3, momentum=0.5)], "lr").axes[0].lines) == 2
 
 
 def test_a_table_pivots_and_marks_the_best_method(study, cli, tmp_path):
@@ -96,6 +97,7 @@ def test_a_table_pivots_and_marks_the_best_method(study, cli, tmp_path):
         means = [round(statistics.fmean(each), 1) for each in samples]
         assert [row[at].is_best for row in table.rows] == [mean == max(means) for mean in means]
         assert [float(row[2 * at]) for row in stored[1:]] == list(map(statistics.stdev, samples))
+    assert [row[0] for row in sim.table(study, columns="method").rows] == SNRS
     assert cli("table", study.path, "--value", "airtime_s", "--out", "t.md").exit_code == 0
     lines = (tmp_path / "t.md").read_text("utf-8").splitlines()
     assert [line.split()[1] for line in lines if "**" in line] == ["split"] * 3
@@ -111,6 +113,7 @@ def test_two_seeds_show_as_themselves():
         ({"x": "uplink.snr"}, "uplink.snr-db"),
         ({"x": "steps", "by": "accuracy"}, "is a result"),
         ({"x": "lr", "y": "loss"}, "try --x steps"),
+        ({"x": "loss", "final": True}, "final number for 'loss'"),
         ({"x": "steps", "out": "a.docx"}, "must end in"),
     ],
 )
@@ -132,6 +135,11 @@ def test_the_headline_tells_a_lead_from_a_tie_and_one_collapse_is_remarked_on(st
     assert re.search(
         "fedavg is first.*leads split by 10.0 points, beyond.*uplink analog -10 dB", clear
     )
+    as_cases = [
+        replace(with_scores(group, [score] * 3), labels=group.labels | {"case": f"at {score}"})
+        for group, score in ((split, 50), (fedavg, 70))
+    ]
+    assert [line.count("fedavg, at 70 is first") for line in headline(as_cases)] == [1]
     collapsed = with_scores(fedavg, [90, 34, 92])
     assert "a tie" in headline([with_scores(split, [80, 81, 82]), collapsed])[0]
     assert "collapsed in 1 of 3 seeds" in remarks_on([collapsed])[0]
