@@ -40,7 +40,7 @@ def uniform_rows(key: tuple[object, ...], rows: range, *shape: int) -> np.ndarra
 def standard_normal(rng: np.random.Generator, count: int) -> np.ndarray:
     """`count` float32 normal values, by Box-Muller on NumPy's SIMD functions.
 
-    Several times as fast as NumPy's or torch's own samplers. The tails reach 6.7 sigma.
+    With AVX-512, several times as fast as NumPy's or torch's samplers. The tails reach 6.7 sigma.
     """
     values = np.empty(count + count % 2, np.float32)
     for start in range(0, len(values), _NOISE_BLOCK):
