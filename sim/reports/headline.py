@@ -86,7 +86,9 @@ def _told(contest: Contest, has_rivals: bool) -> str:
             text += f", {where} the 95 % interval of ±{number(half_width, form)}."
     if link := link_of(first):
         costs = (number(first.total(cost), ".3g") for cost in ("values", "seconds"))
-        text += " It sent {} values in {} s of airtime".format(*costs) + f" ({link})."
+        text += (
+            " Its whole training sent {} values in {} s of airtime".format(*costs) + f" ({link})."
+        )
     return f"[{name_of(contest.conditions)}] {text}" if contest.conditions else text
 
 

@@ -1,7 +1,7 @@
 """Who hears of each history row as it is made: a caller's function, and TensorBoard."""
 
-import contextlib
 import importlib.util
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,21 +20,33 @@ class Listeners:
     def of(self, folder: Path, labels: Mapping[str, Any] = {}) -> OnRow:
         """For one run. A cell's rows come with its labels."""
 
+        events = _Events(folder / "tensorboard")
+
         def tell(row: dict[str, Any]) -> None:
             if self._tensorboard:
-                _write_event(folder, row)
+                events.add(row)
             if self._on_row:
                 self._on_row({**labels, **row})
 
         return tell
 
 
-def _write_event(folder: Path, row: Mapping[str, Any]) -> None:
-    """A file each, so that a sweep holds none open. A resumed run's rows replace later ones."""
-    from torch.utils.tensorboard import SummaryWriter
+class _Events:
+    """A run's file, which is closed with the last reference to this."""
 
-    step = row["round"]
-    with contextlib.closing(SummaryWriter(str(folder / "tensorboard"), purge_step=step)) as writer:
+    _writer: Any = None
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        if self._writer is None:
+            from torch.utils.tensorboard import SummaryWriter
+
+            # A resumed run's rows replace those since its checkpoint.
+            self._writer = SummaryWriter(str(self._folder), purge_step=row["round"])
+            weakref.finalize(self, self._writer.close)
         for name, value in row.items():
             if value is not None and name != "round":
-                writer.add_scalar(name, value, step)
+                self._writer.add_scalar(name, value, row["round"])
+        self._writer.flush()
