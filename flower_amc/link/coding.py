@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from flower_amc import plugins
 from flower_amc.errors import RunError
 from flower_amc.gpu import moved
 from flower_amc.link.bits import choice_bits, integer_bits
@@ -61,7 +62,7 @@ class Coded:
         if self.codec is None:
             return
         encoder, rng = self.codec(self.hop), generator(transmission.codec_key, "codec")
-        is_plugin = ":" in self.hop.codec
+        is_plugin = plugins.is_reference(self.hop.codec)
         for tensor in floats:
             frames = tensor if transmission.batch and tensor.dim() > 1 else tensor[None]
             # A copy for a plug-in, which might write to what others share.

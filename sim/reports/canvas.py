@@ -72,12 +72,18 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[colour], "marker": MARKERS[colour], "linestyle": DASHES[dash % 4]}
 
 
+def unlike_styles(count: int) -> list[int]:
+    """Indices for `line_style` whose neighbours differ in colour, marker and dash."""
+    colours = len(COLOURS)
+    return [at % colours + colours * (at + at // colours) for at in range(count)]
+
+
 def line_styles(names: list[str]) -> list[int]:
     """Indices for `line_style`: where names read "method, rest", a colour and a dash for each."""
     parts = [name.partition(", ") for name in names]
     firsts, rests = (list(dict.fromkeys(part[at] for part in parts)) for at in (0, 2))
     if not 1 < len(firsts) <= len(COLOURS) or not 1 < len(rests) <= len(DASHES):
-        return [at % 8 + 8 * (at + at // 8) for at in range(len(names))]
+        return unlike_styles(len(names))
     return [firsts.index(first) + len(COLOURS) * rests.index(rest) for first, _, rest in parts]
 
 

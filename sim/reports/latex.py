@@ -10,7 +10,12 @@ if TYPE_CHECKING:
 PAGE_POINTS = 345  # of the `article` class
 _GAP_POINTS = 8
 _LINES_A_PAGE = 42
-_LABEL_LETTERS, _TEXT_LETTERS, _HEAD_LETTERS = 40, 26, 8  # before they are wrapped
+_LABEL_LETTERS, _TEXT_LETTERS, _NUMBER_LETTERS, _LEAST_LETTERS = (
+    40,
+    26,
+    35,
+    12,
+)  # before they are wrapped
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -27,19 +32,17 @@ def latex_text(text: str) -> str:
     return "".join(_LATEX.get(c, c if " " <= c < "\u0180" else f"U+{ord(c):04X}") for c in text)
 
 
+def _letter_points(letter: str) -> float:
+    if letter >= "\u0180" and letter not in _LATEX:  # it is spelt out as its code point
+        return 29
+    if letter in " .,:;()[]'iljft-":
+        return 2.9
+    return 7.2 if letter in "mw%±−×=+&#@<>" or letter.isupper() else 4.5
+
+
 def _points(text: str) -> float:
     """Its width at \\footnotesize, on the wide side."""
-    narrow, wide = " .,:;()[]'iljft-", "mw%±−×=+&#@<>"
-    return sum(
-        29
-        if c >= "\u0180" and c not in _LATEX
-        else 2.9
-        if c in narrow
-        else 7.2
-        if c in wide or c.isupper()
-        else 4.5
-        for c in text
-    )
+    return sum(map(_letter_points, text))
 
 
 def _cell(lines: Sequence[str], side: str, is_best: bool = False) -> str:
@@ -51,12 +54,14 @@ def _cell(lines: Sequence[str], side: str, is_best: bool = False) -> str:
 def _wrapped(table: "Table", column: int) -> list[list[str]]:
     """The lines of its head, and of each of its cells."""
     cells = [str(row[column]) for row in table.rows]
-    letters = _LABEL_LETTERS // table.label_count if column < table.label_count else _TEXT_LETTERS
     if table.is_numeric(column):
-        letters = max(map(len, cells), default=0)
-    letters = max(_HEAD_LETTERS, min(letters, _TEXT_LETTERS + 9 * table.is_numeric(column)))
-    head = textwrap.wrap(table.columns[column], max(letters, 12))
-    return [head, *(textwrap.wrap(cell, max(letters, 12)) for cell in cells)]
+        letters = min(max(map(len, cells), default=0), _NUMBER_LETTERS)
+    elif column < table.label_count:
+        letters = min(_LABEL_LETTERS // table.label_count, _TEXT_LETTERS)
+    else:
+        letters = _TEXT_LETTERS
+    letters = max(letters, _LEAST_LETTERS)
+    return [textwrap.wrap(text, letters) for text in (table.columns[column], *cells)]
 
 
 def _side_by_side(table: "Table", widths: list[float], points: float) -> list[list[int]]:

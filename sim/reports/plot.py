@@ -15,9 +15,9 @@ from sim.reports.canvas import (
     Picture,
     legend_below,
     line_style,
-    line_styles,
     log_scale_if_wide,
     styled,
+    unlike_styles,
 )
 from sim.reports.lines import (
     LINES_A_PANEL,
@@ -122,7 +122,7 @@ def plot(
             f"{MOST_LINES} and {MOST_PANELS}: put a varied key on --x, or use `table`."
         )
     if not are_curves and len(names) <= LINES_A_PANEL:  # a point has no dash to tell it by
-        styles = dict(zip(names, line_styles([""] * len(names)), strict=True))
+        styles = dict(zip(names, unlike_styles(len(names)), strict=True))
         for lines in arrangement.values():
             lines[:] = [line._replace(style=styles[line.name]) for line in lines]
     figure, drawn = panels_for(arrangement, width)

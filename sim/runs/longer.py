@@ -28,13 +28,8 @@ def may_keep_state(job: Job) -> bool:
     """Not if it holds frames, or much for each client. A plug-in may go by the run's length."""
     if _why_not_longer(job.settings) or not (job.dataset and is_all_built_in(job.settings)):
         return False
-    return job.held_bytes <= _MOST_HELD_BYTES and job.method.held_bytes(1) == job.method.held_bytes(
-        0
-    )
-
-
-def but_for_length(settings: Settings) -> str:
-    return settings.model_dump_json(exclude={"steps", "rounds", "eval_every", "filled_in"})
+    holds_frames = job.method.held_bytes(1) != job.method.held_bytes(0)
+    return job.held_bytes <= _MOST_HELD_BYTES and not holds_frames
 
 
 def require_a_length(changes: Mapping[str, Any]) -> None:

@@ -45,6 +45,11 @@ class Plan(Section):
     cores: int | None = None
     trial_seeds: int = 0  # of `tune`
 
+    def planned(self, seeds: int | None = None) -> list[tuple[Flat, Flat]]:
+        """Each cell's labels and keys, with another number of seeds if given."""
+        table = self.table.model_copy(update={"seeds": seeds or self.table.seeds})
+        return planned_cells(self.base, table, self.changes)
+
     def anchored(self) -> "Plan":
         """With its values' paths absolute. Its first cells are labelled as they were typed."""
         over = anchor_paths(self.table.over, Path.cwd())

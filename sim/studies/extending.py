@@ -10,7 +10,7 @@ from flower_amc.settings.sources import Flat, anchor_paths, build
 from sim.runs.longer import LENGTHS, for_longer, how_it_goes_on, lengthened, reopen
 from sim.runs.trust import require_trust, trust_own
 from sim.studies import tuning
-from sim.studies.cells import Cell, Plan, SweepTable, make_cells, planned_cells
+from sim.studies.cells import Cell, Plan, SweepTable, make_cells
 from sim.studies.folder import Study
 from sim.studies.going_on import require_same_data
 
@@ -42,10 +42,8 @@ def _wider_plan(study: Study, seeds: int | None, over: Flat) -> Plan:
 
 def _require_trusted_plan(study: Study) -> None:
     """Planning loads what it names, whether or not a stored cell does."""
-    plan = study.plan
-    assert plan
-    table = plan.table.model_copy(update={"seeds": 1})
-    for _, keys in planned_cells(plan.base, table, plan.changes):
+    assert study.plan
+    for _, keys in study.plan.planned(seeds=1):
         settings = build(keys)
         require_trust([*settings.plugin_names, settings.replaced_method or "split"], study.path)
 
@@ -54,10 +52,7 @@ def widened(study: Study, seeds: int | None, over: Flat) -> Study:
     """Its cells stay as they are, and the new ones are as a sweep of them all would have them."""
     plan = _wider_plan(study, seeds, over)
     _require_trusted_plan(study)
-    if study.kind == "tune":
-        asked = tuning.trials(plan)
-    else:
-        asked = make_cells(planned_cells(plan.base, plan.table, plan.changes), plan.cores)
+    asked = tuning.trials(plan) if study.kind == "tune" else make_cells(plan.planned(), plan.cores)
     finals = [cell for cell in study.cells if study.kind == "tune" and not cell.is_trial]
     stored: dict[tuple, list[Cell]] = {}  # a key that a method lacks leaves its cells alike
     for cell in study.cells[: len(study.cells) - len(finals)]:

@@ -25,7 +25,7 @@ def finish(
 ) -> Study:
     """`loaded` is a data set that is at hand, or None for a study that goes on."""
 
-    def perform(study: Study, cells: list[Cell], loaded: dict[str, Dataset] | None) -> Study:
+    def perform(study: Study, cells: list[Cell], loaded: dict[str, Dataset] | None) -> None:
         progress_of = _progress_of_cells(progress, study.kind, cells)
         work = tasks(study, cells, {} if loaded is None else loaded, loaded is None)
 
@@ -45,19 +45,19 @@ def finish(
                     task.perform(dataset, engine, ray, outlet(task.cell))
                 except (InputError, RunError) as error:
                     record_failure(study.folder(task.cell), str(error))
-        return open_study(study.path)
 
     with Progress(shown) as progress, contextlib.ExitStack() as stack:
         progress.say(f"Writing to {study.path}")
         if cells := [each for each in unfinished(study) if each.is_trial or study.kind != "tune"]:
-            study = perform(study, cells, loaded)
+            perform(study, cells, loaded)
         if study.kind == "tune":
+            study = open_study(study.path)
             study.write_results()  # so that they are there if every trial has failed
             study = tuning.with_the_best(study)
             prepare_to_go_on(study)
             study.store(is_new=False)
             if cells := [each for each in unfinished(study) if not each.is_trial]:
-                study = perform(study, cells, None)
+                perform(study, cells, None)
     study = open_study(study.path)
     study.write_results()
     return study

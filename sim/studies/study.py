@@ -19,7 +19,7 @@ from sim.runs.launch import check_engine, resume_run
 from sim.runs.listeners import Listeners, OnRow
 from sim.runs.longer import require_a_length
 from sim.studies import tuning
-from sim.studies.cells import Cell, Plan, SweepTable, combinations, make_cells, planned_cells
+from sim.studies.cells import Cell, Plan, SweepTable, combinations, make_cells
 from sim.studies.extending import made_longer, widened
 from sim.studies.folder import Study, is_study, open_study
 from sim.studies.going_on import prepare_to_go_on
@@ -48,7 +48,7 @@ def compare(
     """Train each method in turn, on the same data, initial weights, link and number of steps."""
     table = SweepTable(over=flatten({"method": list(methods)}))
     plan = Plan(base=read_source(source)[0], table=table, changes=_anchored(changes, keys))
-    cells = make_cells(planned_cells(plan.base, plan.table, plan.changes), None)
+    cells = make_cells(plan.planned(), None)
     listeners = Listeners(on_row, tensorboard)
     return start("compare", cells, out, engine, ray_address, progress, plan, listeners)
 
@@ -88,7 +88,7 @@ def sweep(
 ) -> Study:
     """Train every combination of `over` and of the file's [sweep] table, for each seed."""
     plan = _plan_of(source, _anchored(changes, keys), over, seeds)
-    planned = planned_cells(plan.base, plan.table, plan.changes)
+    planned = plan.planned()
     cells = make_cells(planned, cores := cores_per_cell(len(planned), engine))
     plan, listeners = plan.model_copy(update={"cores": cores}), Listeners(on_row, tensorboard)
     return start("sweep", cells, out, engine, ray_address, progress, plan, listeners)

@@ -6,7 +6,7 @@ from typing import Any
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.settings.sources import canonical
-from sim.studies.cells import MOST_CELLS, Cell, Plan, make_cells, planned_cells
+from sim.studies.cells import MOST_CELLS, Cell, Plan, make_cells
 from sim.studies.folder import Study
 from sim.studies.going_on import but_for_the_seed
 from sim.studies.idle_keys import idle_keys
@@ -27,9 +27,8 @@ def trials(plan: Plan) -> list[Cell]:
         raise InputError("tune needs settings to try, but not the seed: --over lr=0.001,0.01,0.1")
     if not 1 <= plan.trial_seeds <= MOST_CELLS:
         raise InputError(f"trial_seeds must be from 1 to {MOST_CELLS:,}.")
-    table = plan.table.model_copy(update={"seeds": plan.trial_seeds})
     found: dict[Any, Cell] = {}
-    for cell in make_cells(planned_cells(plan.base, table, plan.changes), plan.cores):
+    for cell in make_cells(plan.planned(plan.trial_seeds), plan.cores):
         values = {key: cell.labels[key] for key in tuned if _has_effect(key, cell)}
         labels = {key: value for key, value in cell.labels.items() if key not in tuned}
         trial = Cell(f"trial_{cell.name}", labels, cell.settings, values, is_trial=True)
