@@ -143,6 +143,7 @@ def resume(folder: Path, methods: tuple[str, ...], over: tuple[str, ...], **opti
 
 @click.command()
 @click.option("--budget", type=click.Choice(["quick", "full"]), default="quick", show_default=True)
+@click.option("--seeds", type=click.IntRange(min=1), default=1, help="Seeds a cell. [default: 1]")
 @set_option
 @engine_options
 @out_option

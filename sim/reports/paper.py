@@ -1,20 +1,30 @@
 """The reproduction's own tables and figures, beside the paper's numbers."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
 from flower_amc.settings import load_settings
-from sim.reports.canvas import Picture, legend_below, line_style, panels, styled
+from sim.reports.canvas import Picture, legend_below, line_style, panels, styled, unlike_styles
 from sim.reports.figures import draw_curve
 from sim.reports.latency import FIGURE_5, latency_of
+from sim.reports.lines import label_axes
+from sim.reports.spread import NOTES, with_interval
 from sim.reports.summary import Group
 from sim.reports.table import Number, Table, number
 from sim.runs.folder import slug
-from sim.studies.reproduce import DATA_SNRS_DB, LINKS, PAPER_ACCURACY, QUESTIONS, SCHEMES
+from sim.studies.reproduce import (
+    DATA_SNRS_DB,
+    LINKS,
+    PAPER_ACCURACY,
+    QUESTIONS,
+    READINGS,
+    SCHEMES,
+    unit_of_p,
+)
 
 _FIXED_LINK = "fixed −10 dB"
+_ACCURACIES = "accuracy", "accuracy_over_link"
 
 Cells = dict[tuple[str, float, str], Group]
 
@@ -23,44 +33,60 @@ def by_condition(groups: list[Group]) -> Cells:
     return {(g.labels["scheme"], g.labels["data.snr-db"], g.labels["case"]): g for g in groups}
 
 
-def _figures(group: Group | None) -> list[Any]:
+def _accuracy(group: Group | None, key: str) -> Number:
     if group is None:
-        return [Number("failed", None), number(None), number(None)]
-    result = group.first.result
-    text = number(result["accuracy"]) + " (diverged)" * result["diverged"]
-    accuracy = Number(text, result["accuracy"])
-    return [accuracy, number(result["accuracy_over_link"]), group.snr_db("uplink")]
+        return Number("failed", None)
+    mean = with_interval(group.of_all_seeds(key))
+    diverged = key == "accuracy" and any(group.values(lambda result: result["diverged"]))
+    return Number(mean + " (diverged)" * diverged, mean.value, mean.half_width)
+
+
+def _readings_in(cells: Cells) -> dict[str, str]:
+    """The unit of P in each of those that the study has."""
+    return {
+        reading: unit_of_p(group.first.settings)
+        for reading, link in itertools.product(READINGS, LINKS)
+        for (*_, case), group in cells.items()
+        if case == link + reading
+    }
+
+
+def _table_2(cells: Cells, reading: str, unit: str) -> Table:
+    rows, records = [], []
+    for (place, snr_db), scheme in itertools.product(enumerate(DATA_SNRS_DB), SCHEMES):
+        members = [cells.get((scheme, snr_db, link + reading)) for link in LINKS]
+        ceiling = next((group.mean(lambda r: r["ceiling"]) for group in members if group), None)
+        measured = []
+        for link, group, paper in zip(LINKS, members, PAPER_ACCURACY[scheme][place], strict=True):
+            accuracy, over_link = (_accuracy(group, key) for key in _ACCURACIES)
+            measured.append(f"{accuracy} / {over_link} ({paper})")
+            records.append(
+                {"data SNR dB": snr_db, "scheme": scheme, "link": link}
+                | {"accuracy %": accuracy.value, "over link %": over_link.value}
+                | {"paper %": paper, "ceiling %": ceiling}
+                | {"accuracy % ±": accuracy.half_width, "over link % ±": over_link.half_width}
+            )
+        rows.append([snr_db, scheme, *measured, number(ceiling)])
+    note = "Test accuracy in %: at the client / over the link (the paper's figure)."
+    note += f" {NOTES['interval']}" * any(len(group.runs) > 1 for group in cells.values())
+    name, columns = f"table2{'-mw' * bool(reading)}", ["data SNR dB", "scheme", *LINKS, "ceiling"]
+    return Table(name, f"Table II, with P in {unit}", columns, rows, note, records)
 
 
 def paper_tables(groups: list[Group]) -> list[Table]:
-    cells, rows, records = by_condition(groups), [], []
-    for (place, snr_db), scheme in itertools.product(enumerate(DATA_SNRS_DB), SCHEMES):
-        members = [cells.get((scheme, snr_db, link)) for link in LINKS]
-        measured = [
-            "{} / {} ({})".format(*_figures(group)[:2], paper)
-            for group, paper in zip(members, PAPER_ACCURACY[scheme][place], strict=True)
-        ]
-        ceiling = next((group.first.result["ceiling"] for group in members if group), None)
-        rows.append([snr_db, scheme, *measured, number(ceiling)])
-        for link, group, paper in zip(LINKS, members, PAPER_ACCURACY[scheme][place], strict=True):
-            accuracy, over_link, _ = (figure.value for figure in _figures(group))
-            records.append(
-                {"data SNR dB": snr_db, "scheme": scheme, "link": link, "accuracy %": accuracy}
-                | {"over link %": over_link, "paper %": paper, "ceiling %": ceiling}
-            )
-    note = "Test accuracy in %: at the client / over the link (the paper's figure)."
-    tables = [
-        Table(
-            "table2", "Table II", ["data SNR dB", "scheme", *LINKS, "ceiling"], rows, note, records
-        )
-    ]
+    cells = by_condition(groups)
+    tables = [_table_2(cells, *reading) for reading in _readings_in(cells).items()]
     columns = ["variant", "scheme", "accuracy %", "over link %", "median uplink SNR dB"]
+    asked = {case for *_, case in cells}  # a stored study may not have them all
     for question in QUESTIONS:
-        pairs = itertools.product(question.variants, question.schemes)
-        rows = [[case, scheme, *_figures(cells.get((scheme, 10, case)))] for case, scheme in pairs]
+        rows = []
+        for case, scheme in itertools.product(question.variants, question.schemes):
+            group = cells.get((scheme, 10, case))
+            figures = [_accuracy(group, key) for key in _ACCURACIES]
+            snr_db = group.snr_db("uplink") if group else number(None)
+            rows += [[case, scheme, *figures, snr_db]] * (case in asked)
         title = f"{question.title} (data SNR 10 dB)"
-        if any(case in question.variants for *_, case in cells):  # else the study did not ask it
-            tables.append(Table(slug(question.title).lower(), title, columns, rows))
+        tables += [Table(slug(question.title).lower(), title, columns, rows)] * bool(rows)
     return tables
 
 
@@ -68,10 +94,13 @@ def paper_tables(groups: list[Group]) -> list[Table]:
 def _distributions(cells: Cells) -> Picture:
     shown = [
         ("smashed", ("SplitAMC(1,3)", 10, _FIXED_LINK), "SplitAMC's smashed data"),
+        *(
+            ("weights", ("FedeAMC", 10, _FIXED_LINK + reading), f"FedeAMC's weights, P in {unit}")
+            for reading, unit in _readings_in(cells).items()
+        ),
         ("weights", ("FedeAMC", 10, "ideal"), "FedeAMC's weights, ideal link"),
-        ("weights", ("FedeAMC", 10, _FIXED_LINK), "FedeAMC's weights, −10 dB link"),
     ]
-    figure, axes = panels(3, 3, (3.4, 2.8), sharey=True)
+    figure, axes = panels(len(shown), 2, (3.4, 1.9), sharey=True)
     for panel, (quantity, condition, title) in zip(axes, shown, strict=True):
         snapshots = cells[condition].first.result["distributions"] if condition in cells else []
         for index, snapshot in enumerate(s for s in snapshots if quantity in s):
@@ -83,23 +112,25 @@ def _distributions(cells: Cells) -> Picture:
                 markevery=20,
                 **line_style(index),
             )
-        panel.set(title=title, xlabel="value")
+        panel.set_title(title)
         panel.locator_params("x", nbins=5)
         if panel.get_lines():
             panel.legend(loc="lower right")
-    axes[0].set_ylabel("cumulative share")
-    return Picture("fig3-distributions", "Fig. 3: distributions of what each method sends.", figure)
+    label_axes(figure, "value", "cumulative share")
+    caption = f"Fig. 3: distributions of what each method sends on the {_FIXED_LINK} link."
+    return Picture("fig3-distributions", caption, figure)
 
 
 @styled()
 def _curves(cells: Cells) -> Picture:
-    figure, axes = panels(len(DATA_SNRS_DB), 3, (3.4, 2.8), sharey=True)
-    for panel, snr_db in zip(axes, DATA_SNRS_DB, strict=True):
-        for index, scheme in enumerate(SCHEMES):
-            if group := cells.get((scheme, snr_db, _FIXED_LINK)):
-                draw_curve(panel, group, "steps", index, scheme)
-        panel.set(title=f"data SNR {snr_db} dB", xlabel="training batches")
-    axes[0].set_ylabel("validation accuracy (%)")
+    shown = list(itertools.product((_readings_in(cells) or {"": "watts"}).items(), DATA_SNRS_DB))
+    figure, axes = panels(len(shown), 3, (3.4, 2.4), sharex=True, sharey=True)
+    for panel, ((reading, unit), snr_db) in zip(axes, shown, strict=True):
+        for style, scheme in zip(unlike_styles(len(SCHEMES)), SCHEMES, strict=True):
+            if group := cells.get((scheme, snr_db, _FIXED_LINK + reading)):
+                draw_curve(panel, group, "steps", style, scheme)
+        panel.set_title(f"data SNR {snr_db} dB, P in {unit}")
+    label_axes(figure, "training batches", "validation accuracy (%)")
     legend_below(figure)
     return Picture("fig4-curves", f"Fig. 4: learning curves on the {_FIXED_LINK} link.", figure)
 

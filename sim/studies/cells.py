@@ -70,6 +70,11 @@ def combinations(over: Mapping[str, Any]) -> list[Flat]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
+def each_seed(keys: Flat, seeds: int) -> list[Flat]:
+    first = Settings.checked({"seed": keys.get("seed", 0)}).seed
+    return [keys | {"seed": first + n} for n in range(seeds)]
+
+
 def planned_cells(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Flat, Flat]]:
     """Each cell's labels and keys: every case, with every combination, with every seed.
 
@@ -86,9 +91,8 @@ def planned_cells(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Fl
         wanted, present = keys.get("clients-per-round"), values.get("clients")
         if isinstance(wanted, int) and isinstance(present, int):
             keys["clients-per-round"] = min(wanted, present)
-        first = Settings.checked({"seed": keys.get("seed", 0)}).seed
         labels = ({"case": case} if table.cases else {}) | {k: shown(v) for k, v in values.items()}
-        planned += [(labels, keys | {"seed": first + n}) for n in range(table.seeds)]
+        planned += [(labels, seeded) for seeded in each_seed(keys, table.seeds)]
     return planned
 
 

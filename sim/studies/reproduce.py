@@ -12,10 +12,11 @@ import torch
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count
 from flower_amc.models import Blueprint
+from flower_amc.settings import Settings
 from flower_amc.settings.sources import Flat, merge, read_source
 from flower_amc.strategy import Learner
 from flower_amc.threads import computing
-from sim.studies.cells import Cell, make_cells
+from sim.studies.cells import MOST_CELLS, Cell, each_seed, make_cells
 from sim.studies.folder import Study
 from sim.studies.study import cores_per_cell, start
 from sim.system.progress import Progress, duration
@@ -42,6 +43,8 @@ LINKS: dict[str, Flat] = {
     "fixed −10 dB": {"uplink.snr-db": -10},
     "fixed +10 dB": {"uplink.snr-db": 10},
 }
+# The paper does not give the unit of P. A reading's name ends those of its links.
+READINGS: dict[str, Flat] = {"": {}, ", mW": {"uplink.power": "paper"}}
 # Table II of the paper: for each data SNR, the links in the order above.
 PAPER_ACCURACY = {
     "SplitAMC(1,3)": ((81.2, 82.3, 81.7, 82.0), (97.8, 98.6, 98.6, 99.0), (99.6, 99.9, 99.7, 99.9)),
@@ -84,20 +87,19 @@ QUESTIONS = (
         {f"equal {snr:+} dB": {"uplink.power": "equal", "uplink.snr-db": snr} for snr in (-10, 10)},
     ),
     Question(
-        "P in milliwatts",
-        _FAIR,
-        {f"mW {snr:+} dB": {"uplink.power": "paper", "uplink.snr-db": snr} for snr in (-10, 10)},
-    ),
-    Question(
         "Downlink and relay as noisy as the uplink",
         _FAIR,
         {
-            f"all hops {snr:+} dB": {
+            f"all hops {snr:+} dB{name}": {
                 "link.kind": "analog",
-                "link.power": "paper-watts",
+                "link.power": power,
                 "link.snr-db": snr,
             }
-            for snr in (-10, 10)
+            for snr, name, power in (
+                (-10, "", "paper-watts"),
+                (10, "", "paper-watts"),
+                (-10, ", mW", "paper"),
+            )
         },
     ),
     Question("An ideal link", tuple(SCHEMES), {"ideal": {"link.kind": "ideal"}}),
@@ -122,20 +124,21 @@ QUESTIONS = (
 )
 
 
-def _planned(base: Flat) -> list[tuple[Flat, Flat]]:
+def _planned(base: Flat, seeds: int) -> list[tuple[Flat, Flat]]:
+    table_2 = itertools.product(READINGS, DATA_SNRS_DB, SCHEMES, LINKS)
     conditions = [
-        (scheme, snr_db, link, LINKS[link])
-        for snr_db, scheme, link in itertools.product(DATA_SNRS_DB, SCHEMES, LINKS)
+        (scheme, snr_db, link + reading, LINKS[link] | READINGS[reading])
+        for reading, snr_db, scheme, link in table_2
     ]
     for question in QUESTIONS:
         for scheme, variant in itertools.product(question.schemes, question.variants):
             conditions.append((scheme, 10, variant, question.variants[variant]))
+    if len(conditions) * seeds > MOST_CELLS:
+        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
     return [
-        (
-            {"scheme": scheme, "data.snr-db": snr_db, "case": case},
-            merge(base, SCHEMES[scheme], {"data.snr-db": snr_db}, keys),
-        )
+        ({"scheme": scheme, "data.snr-db": snr_db, "case": case}, seeded)
         for scheme, snr_db, case, keys in conditions
+        for seeded in each_seed(merge(base, SCHEMES[scheme], {"data.snr-db": snr_db}, keys), seeds)
     ]
 
 
@@ -164,6 +167,7 @@ def reproduce(
     budget: str = "quick",
     changes: Mapping[str, Any] | None = None,
     *,
+    seeds: int = 1,
     engine: str = "ray",
     out: str | Path | None = None,
     ray_address: str | None = None,
@@ -172,7 +176,7 @@ def reproduce(
     fixed = [key for key in merge(changes or {}) if key.startswith(_VARIED)]
     if fixed:
         raise InputError(f"reproduce varies {fixed[0]} itself: use sweep for a part.")
-    planned = _planned(merge(read_source("paper")[0], BUDGETS[budget], changes or {}))
+    planned = _planned(merge(read_source("paper")[0], BUDGETS[budget], changes or {}), seeds)
     cores = cores_per_cell(len(planned), engine)
     cells = make_cells(planned, cores)
     seconds = estimate_seconds(cells, core_count() // cores)
@@ -181,12 +185,19 @@ def reproduce(
 
 
 def assumptions_of(study: Study) -> tuple[str, ...]:
-    settings = study.cells[0].settings
+    settings, seeds = study.cells[0].settings, len({cell.settings.seed for cell in study.cells})
     size = (
         f"This study has ResNet-18 of width {settings.model.width}, {settings.steps:,} steps, "
         f"{settings.fedavg_local_steps} local steps for FedAvg, {settings.data.frames_per_class:,} "
-        "frames a class and one seed. The paper has width 64, 50,000 steps and 5,000 frames."
+        f"frames a class and {seeds} seed{'s' * (seeds > 1)}. The paper has width 64, 50,000 steps "
+        "and 5,000 frames."
     )
-    unit = "mW: 0.1" if settings.uplink.power == "paper" else "watts: 0.0001"
-    noise = f"Uplink noise has variance P·d^−α/γ on each value, with P in {unit} at −10 dB."
+    noise = (
+        "Uplink noise has variance P·d^−α/γ on each value: at −10 dB, 0.0001 with P in watts and "
+        f"0.1 with P in mW. P is in {unit_of_p(settings)} unless said."
+    )
     return (size, noise, *ASSUMPTIONS)
+
+
+def unit_of_p(settings: Settings) -> str:
+    return "mW" if settings.uplink.power == "paper" else "watts"

@@ -8,9 +8,11 @@ from scipy import stats
 
 import sim
 from flower_amc.errors import InputError
-from sim.reports import summary
+from sim.reports import paper, summary
 from sim.reports.remarks import remarks_on
+from sim.reports.summary import groups_of
 from sim.reports.table import Table
+from sim.studies import reproduce as reproduction
 from sim.studies import study as studies
 
 HOSTILE = ["=cmd|1", "<script>x</script>", r"a_b & $\bad{ 5% [é~]"]
@@ -118,11 +120,35 @@ def test_reproduce_makes_every_table_and_figure(cli):
     done = cli("reproduce", "--engine", "inline", "--out", "r", *(f"--set={key}" for key in keys))
     assert done.exit_code == 0, done.output
     assert "runs: about" in done.stderr
-    report = sim.resume("r").path / "report"
+    report = (study := sim.resume("r")).path / "report"
     rows = list(csv.reader((report / "table2.csv").read_text().splitlines()))
     assert (len(rows), rows[1][5], rows[48][5]) == (49, "81.2", "93.4")
     assert len(list(report.glob("fig[345]*.pdf"))) == 3
+    for name, power in (("table2", "paper-watts"), ("table2-mw", "paper")):
+        (run,) = (
+            run
+            for run in study.runs.values()
+            if run.settings.uplink.power == power
+            and (run.settings.method, run.settings.data.snr_db) == ("fedavg", 15)
+            and (run.settings.uplink.snr_db, run.settings.uplink.fading) == (10, "none")
+        )
+        last = (report / f"{name}.csv").read_text().splitlines()[-1].split(",")
+        assert float(last[3]) == pytest.approx(run.result["accuracy"])
     assert "failed" not in (report / "report.html").read_text()
+
+
+def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path):
+    for module in (reproduction, paper):
+        monkeypatch.setattr(module, "DATA_SNRS_DB", (5,))
+        monkeypatch.setattr(module, "SCHEMES", {"SplitAMC(1,3)": {"method": "split"}})
+        monkeypatch.setattr(module, "QUESTIONS", ())
+    keys = {"steps": 2, "model.width": 1, "batch-size": 4, "data.frames-per-class": 20, "seed": 4}
+    study = reproduction.reproduce("quick", keys, seeds=2, engine="inline", out=tmp_path / "r")
+    first, second = list(study.runs.values())[:2]
+    assert (first.settings.seed, second.settings.seed) == (4, 5)
+    assert first.result["accuracy"] != second.result["accuracy"]
+    mean = (first.result["accuracy"] + second.result["accuracy"]) / 2
+    assert paper.paper_tables(groups_of(study))[0].records[0]["accuracy %"] == pytest.approx(mean)
 
 
 def test_latency_payloads_agree_with_a_runs_ledger(cli, train, tiny_file):
