@@ -11,12 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flower_amc.caches import resident
 from flower_amc.errors import InputError, RunError, nearest
+from flower_amc.run_state import run_state
 
 _MAIN, _FROM_FILE = "__main__", "plugin_"
 
-_handed_over: dict[str, Any] = {}
 _user_files: set[str] = set()
 _nameless: dict[str, Any] = {}  # classes and functions that no import leads to, by a made-up name
 
@@ -76,12 +75,11 @@ def for_workers(references: Collection[str]) -> dict[str, Any]:
 
 def hand_over(plugins: Mapping[str, Any]) -> None:
     """Use these sources in place of their files, and these objects for their references."""
-    _handed_over.clear()
-    _handed_over.update(plugins)
+    run_state().plugins = plugins
 
 
 def load(reference: str) -> Any:
-    if known := _handed_over.get(reference) or _nameless.get(reference):
+    if known := run_state().plugins.get(reference) or _nameless.get(reference):
         return known
     where, _, name = reference.rpartition(":")
     try:
@@ -122,10 +120,10 @@ def explain(error: BaseException, folder: Path | None = None) -> str:
 
 
 def _source(file: str) -> bytes:
-    if file in _handed_over:
-        return _handed_over[file]
+    if file in (state := run_state()).plugins:
+        return state.plugins[file]
     try:
-        return resident(("source", file), Path(file).read_bytes)
+        return state.resident(("source", file), Path(file).read_bytes)
     except OSError as error:
         raise InputError(f"Cannot read the plug-in {file}: {error.strerror}.") from error
 

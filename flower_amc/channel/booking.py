@@ -46,6 +46,11 @@ class Books:
         self.ledger, self.clock = Ledger(), clock
         self.is_secret = False  # what an analog upload's energy and SNR tell of its values
 
+    @property
+    def energy_j(self) -> float:
+        """Of sending and of computing."""
+        return self.ledger.total.joules + self.clock.computing["joules"]
+
     def settle(self, costs: Costs) -> None:
         client, work, events = costs
         self.clock.charge(client, *work)

@@ -1,5 +1,7 @@
 """From settings to a data set."""
 
+from collections.abc import Callable
+
 from flower_amc.data.frames import Dataset
 from flower_amc.data.synthetic import generate
 from flower_amc.errors import InputError
@@ -34,3 +36,16 @@ def load_dataset(settings: Settings, least_classes: int = 2) -> Dataset:
     if len(dataset.classes) < least_classes:
         raise InputError(f"A classifier needs two classes or more, not {dataset.classes[0]} alone.")
     return dataset
+
+
+class LatestDataset:
+    """Holds one data set at a time, for work that goes through many settings."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, Dataset] = {}
+
+    def of(self, settings: Settings, load: Callable[[Settings], Dataset] = load_dataset) -> Dataset:
+        if (key := dataset_key(settings)) not in self._held:
+            self._held.clear()
+            self._held[key] = load(settings)
+        return self._held[key]

@@ -104,6 +104,10 @@ class Ledger(dict[str, Usage]):
         self.this_round = dict(self)
         self._unmeasured: list[Event] = []
 
+    @property
+    def total(self) -> Usage:
+        return reduce(Usage.plus, self.values())
+
     def begin_round(self) -> None:
         self.this_round = dict.fromkeys(HOPS, Usage())
 

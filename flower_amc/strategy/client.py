@@ -11,7 +11,7 @@ from flower_amc.errors import RunError
 from flower_amc.gpu import all_moved
 from flower_amc.randomness import generator, seed_torch
 from flower_amc.strategy.learner import Learner
-from flower_amc.strategy.payloads import Weights, from_record, scoring, to_record
+from flower_amc.strategy.payloads import Weights, from_record, to_record
 from flower_amc.strategy.rounds import progress_at
 from flower_amc.strategy.workspace import Workspace
 from flower_amc.threads import end_if_stopped
@@ -108,12 +108,3 @@ class Client:
             before_step()
             learner.step(self.progress(step))
         return losses
-
-    @handler
-    def give_state(self) -> dict[str, Any]:
-        return {name: scoring(self.recall(name)) for name in self._state}
-
-    @handler
-    def take_state(self, **state: Any) -> None:
-        for name, value in state.items():
-            self.keep(name, value)

@@ -114,10 +114,15 @@ def digital(value: Sendable) -> Marked:
     return _marked(value, Mark.DIGITAL)
 
 
+def unbooked(value: Sendable) -> Marked:
+    """Outside the experiment, as a checkpoint is: neither disturbed nor booked."""
+    return _marked(value, Mark.SCORING)
+
+
 def scoring(value: Any) -> Marked:
-    """Outside the experiment: neither disturbed nor booked. It takes plain values too."""
+    """A measurement, which is unbooked. It takes plain values too."""
     has_tensors = isinstance(value, torch.Tensor | Mapping | Marked)
-    return _marked(value, Mark.SCORING) if has_tensors else Marked(value, ())
+    return unbooked(value) if has_tensors else Marked(value, ())
 
 
 def _are_equal(a: ArrayRecord, b: Any) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from flower_amc.caches import resident
 from flower_amc.data.frames import Dataset, render, samples_on
 from flower_amc.gpu import moved
 from flower_amc.models import Blueprint
+from flower_amc.run_state import run_state
 from flower_amc.strategy.learner import Learner
 from flower_amc.strategy.payloads import Received, Weights, to_record
 
@@ -35,8 +35,11 @@ class Workspace:
 
     def learner(self, stages: slice) -> Learner:
         key = ("learner", id(self), threading.get_ident(), stages.start, stages.stop)
-        return resident(key, lambda: Learner(self.blueprint, stages))
+        return run_state().resident(key, lambda: Learner(self.blueprint, stages))
 
     def initial_weights(self, stages: slice) -> Weights:
         key = ("initial", id(self), stages.start, stages.stop)
-        return Received(resident(key, lambda: to_record(Learner(self.blueprint, stages).weights())))
+        record = run_state().resident(
+            key, lambda: to_record(Learner(self.blueprint, stages).weights())
+        )
+        return Received(record)

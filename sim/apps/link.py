@@ -82,7 +82,7 @@ def in_one_call(call_clients: Callable) -> Callable:
 def report_link(grid: UnawareGrid, config: Mapping[str, Any], out: Path | None) -> None:
     grid.clock.end_round()
     settings, link, clock = grid.settings, formats.link_figures(grid.ledger), grid.clock
-    energy_j = sum(hop["joules"] for hop in link.values()) + clock.computing["joules"]
+    energy_j = grid.books.energy_j
     rows = [
         [
             hop,
@@ -102,8 +102,9 @@ def report_link(grid: UnawareGrid, config: Mapping[str, Any], out: Path | None) 
     if out:
         clock_s = clock.now if grid.has_one_order else None
         own = {k: v for k, v in flatten(settings.as_dict()).items() if k.startswith(_OF_THE_LINK)}
-        result = {"link": link, "clock_s": clock_s, "energy_j": energy_j, "calls": grid.calls}
-        result |= {"late_replies": clock.late_replies, "computing": clock.computing}
+        result: dict[str, Any] = {"link": link, "clock_s": clock_s, "energy_j": energy_j}
+        result |= {"calls": grid.calls, "late_replies": clock.late_replies}
+        result |= {"computing": clock.computing}
         result |= {"clients": settings.clients, "settings": own, "run_config": config}
         write_atomically(
             out / formats.RESULT, formats.json_bytes(result | {"versions": formats.versions()})

@@ -8,7 +8,6 @@ from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from flower_amc import plugins
-from flower_amc.caches import drop_caches, resident
 from flower_amc.channel import channel_mod
 from flower_amc.channel.arrays import entries_of, move_arrays, unchecked
 from flower_amc.channel.marks import LABELS, SHARES_GPU
@@ -20,6 +19,7 @@ from flower_amc.data.names import relabelled
 from flower_amc.machine import pick_device
 from flower_amc.models import Blueprint
 from flower_amc.randomness import seeded_globals
+from flower_amc.run_state import run_state
 from flower_amc.settings import Settings, load_settings
 from flower_amc.strategy import Client
 from flower_amc.strategy.calls import answer, handlers_of
@@ -28,11 +28,10 @@ from flower_amc.strategy.payloads import unpack
 from flower_amc.strategy.workspace import Workspace
 from flower_amc.threads import computing
 from sim.catalog.methods import find_method
+from sim.client_app.checkpoints import CheckpointClient
 from sim.client_app.scoring import ScoringClient
 
 NODE_DATA = "data"  # the key in a SuperNode's config that names its own file
-
-_handed_over: dict[str, Dataset] = {}
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,8 @@ class WorkerInputs:
     sources: dict[str, Any]
 
     def install(self) -> None:
-        _handed_over.clear()
-        _handed_over.update(self.datasets)
+        run_state().datasets = self.datasets
         plugins.hand_over(self.sources)
-
-
-def forget_earlier_runs() -> None:
-    """So that a file edited between two calls in one process is read again."""
-    WorkerInputs({}, {}).install()
-    drop_caches()
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,7 @@ app = ClientApp(mods=[report_errors])
 
 def _own_dataset(settings: Settings, context: Context) -> Dataset:
     own = load_settings(settings, {"data.source": str(context.node_config[NODE_DATA])})
-    return resident(dataset_key(own), lambda: load_dataset(own, least_classes=1))
+    return run_state().resident(dataset_key(own), lambda: load_dataset(own, least_classes=1))
 
 
 @app.query()
@@ -99,7 +91,7 @@ def _settle_in(call: Any, context: Context) -> tuple[type[Client], Workspace]:
         own = relabelled(_own_dataset(settings, context), blueprint.classes)
         dataset = shared_out(own, settings, call["client"])
     else:
-        dataset = _handed_over.get(dataset_key(settings)) or load_dataset(settings)
+        dataset = run_state().datasets.get(dataset_key(settings)) or load_dataset(settings)
         dataset = shared_out(dataset, settings)
     workspace = Workspace(blueprint, method.read_options(settings), dataset, call["mean-frames"])
     return method.client, workspace
@@ -120,10 +112,11 @@ def call_handler(message: Message, context: Context) -> Message:
     call = entries_of(message.content[CALL])
     own = NODE_DATA in context.node_config and (context.node_config[NODE_DATA], call["client"])
     key = "workspace", call["settings"], own
-    client_class, workspace = resident(key, lambda: _settle_in(call, context))
+    client_class, workspace = run_state().resident(key, lambda: _settle_in(call, context))
     name, payload = call["handler"], unpack(message.content)
-    if name in vars(ScoringClient) and name not in handlers_of(client_class):
-        client_class = ScoringClient
+    for own_class in (ScoringClient, CheckpointClient):
+        if name in vars(own_class) and name not in handlers_of(client_class):
+            client_class = own_class
     rows = (workspace.dataset.shares or [])[call["client"]]
     client = client_class(workspace, rows, call, context.state)
     moment = client.settings.seed, "client", client.round, client.index, name, payload.get("step")

@@ -13,11 +13,12 @@ from flower_amc import plugins
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count, memory_bytes
+from flower_amc.run_state import own_run_state
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.sources import read_source
 from sim import client_app
 from sim.catalog.methods import is_all_built_in
-from sim.client_app import WorkerInputs, forget_earlier_runs
+from sim.client_app import WorkerInputs
 from sim.engines import ENGINES
 from sim.engines.grid import serve
 from sim.engines.host import Simulation
@@ -57,8 +58,8 @@ def check_engine(engine: str, settings: Settings) -> None:
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
-    """Silence Flower's line for each round, and leave nothing of the run in this process."""
+def _quiet_flower() -> Iterator[None]:
+    """It would log a line for each round."""
     logger = logging.getLogger("flwr")
     level = logger.level
     logger.setLevel(max(logging.WARNING, level))
@@ -66,7 +67,6 @@ def _contained() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-        forget_earlier_runs()
 
 
 def _fitting_in_memory(workers: int, each_bytes: int) -> int:
@@ -91,7 +91,7 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
     )
     simulation = Simulation(functools.partial(_app_with, inputs), settings.clients, {})
     threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"
-    with _contained():
+    with _quiet_flower():
         if engine == "inline":
             with _inline(job, simulation) as backend:
                 serve(server, backend, simulation)
@@ -113,6 +113,7 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
                 serve(server, pool, simulation)
 
 
+@own_run_state()
 def run_in(
     settings: Settings,
     out: str | Path | None,
@@ -122,7 +123,6 @@ def run_in(
     listeners: Listeners | None = None,
 ) -> Run:
     check_engine(engine, settings)
-    forget_earlier_runs()
     job = prepare(settings)
     folder = RunFolder(
         Path(out).expanduser().absolute() if out else new_folder_path(settings.method)
@@ -146,7 +146,6 @@ def resume_run(
     folder = RunFolder(path)
     stored = folder.settings()
     with claimed(path, new=False), Progress(shown) as progress, ExitStack() as stack:
-        forget_earlier_runs()
         saved, finished = saved_state(folder), folder.has(formats.RESULT)
         settings = lengthened(folder, stored, lengths) if lengths else stored
         if finished and saved:

@@ -19,8 +19,9 @@ from flower_amc.metrics.familiarity import measure_familiar
 from flower_amc.metrics.scoring import Tally
 from flower_amc.randomness import seeded_globals
 from flower_amc.settings import Settings
-from flower_amc.strategy import Late, Round, checkpoint, scoring
+from flower_amc.strategy import Late, Round, checkpoint
 from flower_amc.strategy.federation import Federation
+from flower_amc.strategy.payloads import unbooked
 from flower_amc.threads import computing
 from sim.runs import formats
 from sim.runs.clients import client_figures, client_rows
@@ -189,8 +190,8 @@ class Loop:
             "accuracy_over_link": score.accuracy_over_link,
             **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
             **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
-            "airtime_s": sum(usage.seconds for usage in ledger.values()),
-            "energy_j": sum(usage.joules for usage in ledger.values()) + clock.computing["joules"],
+            "airtime_s": ledger.total.seconds,
+            "energy_j": self.grid.books.energy_j,
             "clock_s": clock.now if clock.is_whole else None,
         }
         if taken := at.logged.keys() & row.keys():
@@ -229,7 +230,7 @@ class Loop:
         self.grid.load_state(state["channel"])
         self.federation.load_state(state)
         requests = (
-            (client, {name: scoring(value) for name, value in kept.items()})
+            (client, {name: unbooked(value) for name, value in kept.items()})
             for client, kept in state["clients"].items()
         )
         list(self._outside_rounds().ask_each(requests, "take_state"))

@@ -97,8 +97,8 @@ class Scorer:
 
         def ask(group: list[int], handler: str, **more: Any) -> Iterator[dict[str, Any]]:
             asked = {"weights": self.model.weights(), **about, **more}
-            unbooked = {name: scoring(value) for name, value in asked.items()}
-            return round.ask_each(((client, unbooked) for client in group), handler)
+            measured = {name: scoring(value) for name, value in asked.items()}
+            return round.ask_each(((client, measured) for client in group), handler)
 
         def measure(group: list[int], given: Weights) -> list[tuple[Weights, float]]:
             replies = ask(group, "measure_moments", statistics=given)

@@ -12,7 +12,6 @@ from flower_amc.settings import Section, Settings, setting
 from flower_amc.settings.sources import Flat, anchor_paths, build, canonical, flatten, merge
 from sim.catalog.methods import complete, find_method
 from sim.catalog.options import declared_options
-from sim.client_app import forget_earlier_runs
 from sim.runs.folder import slug
 from sim.studies.idle_keys import require_effect
 
@@ -104,7 +103,6 @@ def _method_label(name: str, all_names: set[str]) -> str:
 
 def make_cells(planned: Sequence[tuple[Flat, Flat]], cores: int | None) -> list[Cell]:
     """Check every cell. A plug-in's key goes to the cells that have it, and one must."""
-    forget_earlier_runs()
     given = [build(keys) for _, keys in planned]
     takes = {name: find_method(name).option_keys() for name in {s.method for s in given}}
     taken = {key for keys in takes.values() for key in keys}

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from flower_amc.data import Dataset
+from flower_amc.data.loading import LatestDataset
 from flower_amc.errors import InputError, RunError
 from sim.engines.ray_session import RayOptions, ray_session
 from sim.runs.listeners import Listeners
@@ -17,17 +17,17 @@ from sim.system.progress import Advance, Progress
 
 def finish(
     study: Study,
-    loaded: dict[str, Dataset] | None,
+    latest: LatestDataset | None,
     engine: str,
     ray: RayOptions,
     shown: bool,
     listeners: Listeners,
 ) -> Study:
-    """`loaded` is a data set that is at hand, or None for a study that goes on."""
+    """`latest` has the data set that is at hand, and is None for a study that goes on."""
 
-    def perform(study: Study, cells: list[Cell], loaded: dict[str, Dataset] | None) -> None:
+    def perform(study: Study, cells: list[Cell], latest: LatestDataset | None) -> None:
         progress_of = _progress_of_cells(progress, study.kind, cells)
-        work = tasks(study, cells, {} if loaded is None else loaded, loaded is None)
+        work = tasks(study, cells, latest or LatestDataset(), going_on=latest is None)
 
         def outlet(cell: Cell) -> Outlet:
             folder, labels = study.folder(cell), {"cell": cell.name, **cell.labels, **cell.tuned}
@@ -49,7 +49,7 @@ def finish(
     with Progress(shown) as progress, contextlib.ExitStack() as stack:
         progress.say(f"Writing to {study.path}")
         if cells := [each for each in unfinished(study) if each.is_trial or study.kind != "tune"]:
-            perform(study, cells, loaded)
+            perform(study, cells, latest)
         if study.kind == "tune":
             study = open_study(study.path)
             study.write_results()  # so that they are there if every trial has failed

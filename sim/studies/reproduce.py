@@ -12,6 +12,7 @@ import torch
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count
 from flower_amc.models import Blueprint
+from flower_amc.run_state import own_run_state
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import Flat, merge, read_source
 from flower_amc.strategy import Learner
@@ -163,6 +164,7 @@ def estimate_seconds(cells: list[Cell], workers: int) -> float:
     return 1.25 * min(times) * batches * len(cells) / workers  # the link adds about a quarter
 
 
+@own_run_state()
 def reproduce(
     budget: str = "quick",
     changes: Mapping[str, Any] | None = None,

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from flower_amc.data import Dataset, load_dataset
-from flower_amc.data.loading import dataset_key
+from flower_amc.data.loading import LatestDataset
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count
+from flower_amc.run_state import own_run_state
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import anchor_paths, flatten, locate, merge, read_source
-from sim.client_app import forget_earlier_runs
 from sim.engines.ray_session import RayOptions, ray_session
 from sim.runs.folder import Run, claimed, new_folder_path
 from sim.runs.job import prepare
@@ -32,6 +31,7 @@ PAPER_METHODS = ("split", "fedavg", "central")
 Source = str | Path | Settings
 
 
+@own_run_state()
 def compare(
     source: Source = "quick",
     changes: Mapping[str, Any] | None = None,
@@ -72,6 +72,7 @@ def _plan_of(source: Source, changes: dict[str, Any], over: Any, seeds: int | No
     return Plan(base=base, table=table, changes=changes)
 
 
+@own_run_state()
 def sweep(
     source: Source = "quick",
     changes: Mapping[str, Any] | None = None,
@@ -94,6 +95,7 @@ def sweep(
     return start("sweep", cells, out, engine, ray_address, progress, plan, listeners)
 
 
+@own_run_state()
 def tune(
     source: Source = "quick",
     changes: Mapping[str, Any] | None = None,
@@ -141,17 +143,16 @@ def start(
     listeners: Listeners | None = None,
 ) -> Study:
     # A comparison checks all its cells first. A sweep needs one that can run; others may fail.
-    loaded: dict[str, Dataset] = {}
+    latest = LatestDataset()
     faults: dict[str, str] = {}  # as text: an exception would keep its cell's data alive
     for cell in cells:
         check_engine(engine, cell.settings)
     for cell in cells:
-        key, alike = dataset_key(cell.settings), cell.settings.model_dump_json(exclude={"seed"})
+        alike = cell.settings.model_dump_json(exclude={"seed"})
         if alike in faults:
             continue
         try:
-            loaded = loaded if key in loaded else {key: load_dataset(cell.settings)}
-            prepare(cell.settings, loaded[key])
+            prepare(cell.settings, latest.of(cell.settings))
         except InputError as error:
             faults[alike] = str(error)
         else:
@@ -165,9 +166,10 @@ def start(
     with claimed(study.path, new=True):
         study.store()
         ray = RayOptions.at(ray_address)
-        return finish(study, loaded, engine, ray, shown, listeners or Listeners())
+        return finish(study, latest, engine, ray, shown, listeners or Listeners())
 
 
+@own_run_state()
 def resume(
     path: str | Path,
     changes: Mapping[str, Any] | None = None,
@@ -191,7 +193,6 @@ def resume(
         if seeds or over:
             raise InputError(f"{path} is a single run. Seeds and values are added to a sweep.")
         return resume_run(path, lengths, engine, ray, progress, listeners)
-    forget_earlier_runs()
     with claimed(path, new=False), contextlib.ExitStack() as stack:
         study = open_study(path)
         if lengths and (seeds or over):

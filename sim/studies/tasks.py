@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flower_amc import plugins
-from flower_amc.caches import drop_caches
 from flower_amc.data import Dataset
-from flower_amc.data.loading import dataset_key
+from flower_amc.data.loading import LatestDataset, dataset_key
 from flower_amc.errors import InputError
+from flower_amc.run_state import own_run_state
 from sim.engines.ray_session import RayOptions
 from sim.runs import formats
 from sim.runs.folder import RunFolder
@@ -37,8 +37,8 @@ class Task:
     sources: dict[str, Any]
     saved: dict[str, Any] | None
 
+    @own_run_state()
     def perform(self, dataset: Dataset, engine: str, ray: RayOptions, outlet: Outlet) -> None:
-        drop_caches()
         plugins.hand_over(self.sources)
         job = prepare(self.cell.settings, dataset)
         go_on_from(job, self.saved)
@@ -62,22 +62,20 @@ def record_failure(folder: RunFolder, reason: str) -> None:
 
 
 def tasks(
-    study: Study, cells: list[Cell], loaded: dict[str, Dataset], going_on: bool
+    study: Study, cells: list[Cell], latest: LatestDataset, going_on: bool
 ) -> Iterator[tuple[Task, Dataset]]:
-    """Each cell with its data. `loaded` holds the one data set in use."""
+    """Each cell with its data."""
     for cell in cells:
-        folder, key = study.folder(cell), dataset_key(cell.settings)
+        folder = study.folder(cell)
         folder.path.mkdir(exist_ok=True)
         (folder.path / FAILURE).unlink(missing_ok=True)
         try:
             if going_on:
                 plugin_digests(study, cell)
             folder.store(cell.settings)
-            if key not in loaded:
-                loaded.clear()
-                loaded[key] = folder.origin().load_dataset(cell.settings)
+            dataset = latest.of(cell.settings, folder.origin().load_dataset)
             task = Task(cell, plugins.for_workers(cell.settings.plugin_names), saved_state(folder))
         except InputError as error:
             record_failure(folder, str(error))
             continue
-        yield task, loaded[key]
+        yield task, dataset

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from flower_amc.data import Dataset
-from flower_amc.data.loading import dataset_key
+from flower_amc.data.loading import LatestDataset
 from flower_amc.metrics.scoring import tally_models
 from flower_amc.threads import computing
 from sim.runs.folder import Run
@@ -30,12 +30,10 @@ def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:
         key for key in conditions[0][0] if len({repr(keys[key]) for keys, _ in conditions}) > 1
     ]
     require_effect([key for key in varied if key.startswith("data.")], [s for _, s in conditions])
-    loaded: dict[str, Dataset] = {}
-    rows = []
+    latest, rows = LatestDataset(), []
     for keys, settings in conditions:
-        key = dataset_key(settings)
-        loaded = loaded if key in loaded else {key: unseen_data(run, settings)}
-        dataset = as_clients_have(run, loaded[key], settings, bool(owners))
+        unseen = latest.of(settings, partial(unseen_data, run))
+        dataset = as_clients_have(run, unseen, settings, bool(owners))
         there = replace(blueprint, settings=settings)
         with computing(settings.threads.server or 1):
             score = tally_models(model_of, owners, dataset.test, there, trained)

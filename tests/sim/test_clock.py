@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import sim
-from flower_amc.caches import drop_caches
 from flower_amc.clock.medium import Medium
 from flower_amc.clock.operations import Work
 from flower_amc.errors import RunError
 from flower_amc.models import Blueprint
+from flower_amc.run_state import run_state
 from flower_amc.settings import load_settings
 from flower_amc.strategy import Learner
 from sim.reports import summary
@@ -117,7 +117,9 @@ def test_a_sum_in_the_air_takes_one_airtime_once_the_slowest_is_ready(timed):
 
 def test_a_replayed_forward_pass_costs_nothing(timed, monkeypatch):
     expected, step_on = timed("split").result["clock_s"], SplitAMC.step_on
-    monkeypatch.setattr(SplitAMC, "step_on", lambda *given: drop_caches() or step_on(*given))
+    monkeypatch.setattr(
+        SplitAMC, "step_on", lambda *given: run_state().cache.clear() or step_on(*given)
+    )
     assert timed("split").result["clock_s"] == expected
 
 

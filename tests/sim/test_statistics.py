@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 import sim
 from flower_amc.data import load_dataset, render
 from flower_amc.errors import InputError
+from flower_amc.run_state import own_run_state
 from flower_amc.settings import load_settings
 from sim import client_app
 from sim.engines import host
@@ -58,8 +59,8 @@ def on_nodes(files, tiny, tmp_path_factory, monkeypatch):
         folder = RunFolder(tmp_path_factory.mktemp("nodes"))
         folder.store(job.settings)
         simulation = host.Simulation(lambda: client_app.app, 2, {})
-        serve(for_job(job, folder.write, lambda *_: None), Inline(simulation), simulation)
-        client_app.forget_earlier_runs()
+        with own_run_state():
+            serve(for_job(job, folder.write, lambda *_: None), Inline(simulation), simulation)
         return folder.open()
 
     return on_nodes

@@ -6,11 +6,11 @@ import torch
 from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
-from flower_amc import caches
 from flower_amc.data import load_dataset, partition, render
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.models.layouts import one_plain_pass
 from flower_amc.randomness import generator
+from flower_amc.run_state import run_state
 from flower_amc.strategy import Average
 from flower_amc.threads import computing
 from sim.engines.host import Host
@@ -62,7 +62,7 @@ def assert_same(ours, theirs, tolerance=0.0):
 def either_caching(request, monkeypatch):
     if request.param == "caches dropped":
         handle = Host.handle
-        monkeypatch.setattr(Host, "handle", lambda *a: caches.drop_caches() or handle(*a))
+        monkeypatch.setattr(Host, "handle", lambda *a: run_state().cache.clear() or handle(*a))
 
 
 @pytest.mark.parametrize(
