@@ -43,7 +43,7 @@ benchmark: install .venv-pfl/installed .venv-blazefl/installed
 	  --blazefl-python .venv-blazefl/bin/python
 
 benchmark-commands: install
-	$(SANDBOX) $(BIN)/python benchmarks/commands.py starts sweep methods models others
+	$(SANDBOX) $(BIN)/python benchmarks/commands.py starts sweep methods models others studies crowds
 
 benchmark-gpu: install
 	$(SANDBOX) $(BIN)/python benchmarks/run.py --work split-64-cuda

@@ -108,6 +108,47 @@ def others(folder):
     at_both_sizes("seconds", names, seconds_of)
 
 
+def studies(folder):
+    def seconds_of(command, times):
+        keys, study = sized(times) | {"model.name": "deepset"}, folder / f"{times}"
+        if command == "flower-simulation":
+            config = " ".join(f"{key}={json.dumps(value)}" for key, value in keys.items())
+            words = ["--num-supernodes", str(keys["clients"]), "--run-config", config]
+            start = time.perf_counter()
+            program = FLOWER_AMC.with_name(command)
+            subprocess.run([program, *words], cwd=folder, capture_output=True, check=True)
+            return time.perf_counter() - start
+        words, keys = {
+            "compare": (["--out", folder / f"compare{times}"], keys),
+            "tune": (["--over", "lr=0.001,0.01,0.1", "--out", study], keys),
+            "plot": ([study, "--x", "steps", "--y", "accuracy", "--out", folder / "a.pdf"], {}),
+            "table": ([study, "--rows", "method", "--out", folder / "a.tex"], {}),
+            "latency": (["--out", folder / f"latency{times}"], {"clients": 2 * times}),
+        }[command]
+        return timed(command, *words, **keys)[0]
+
+    names = "flower-simulation", "compare", "tune", "plot", "table", "latency"
+    at_both_sizes("seconds", names, seconds_of)
+
+
+def crowds(folder):
+    """Ten clients are at work in a fading cell, among few or very many."""
+    keys = {"model.name": "deepset", "data.frame-length": 250, "batch-size": 16, "local-steps": 1}
+    keys |= {"link.kind": "digital", "link.fading": "rayleigh", "cell.radius-m": 100}
+    keys |= {"clients-per-round": 10, "rounds": 100, "eval-every": 10**6}
+    cases = {"fedavg": {}, "fedbuff": {"method": "fedbuff"}, "best": {"selection": "best-channel"}}
+
+    def milliseconds(case, clients):
+        own = keys | {"method": "fedavg", "clients": clients} | case
+        return 1000 * trained(folder, "run", "--engine", "inline", **own)[1]["seconds_per_round"]
+
+    rows = {
+        name: {f"of {n:,}": f"{milliseconds(case, n):.0f}" for n in (20, 10_000)}
+        for name, case in cases.items()
+    }
+    print_table("ms a round", rows)
+
+
 def paper(folder):
     rows, keys = {}, {"device": "cuda", "data.snr-db": 5}
     for method in ("split", "fedavg", "central"):
@@ -120,7 +161,8 @@ def paper(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (starts, sweep, methods, models, others, paper)}
+    every = starts, sweep, methods, models, others, studies, crowds, paper
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:

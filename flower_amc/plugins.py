@@ -58,6 +58,10 @@ def sources(references: Iterable[str]) -> dict[str, bytes]:
     return {file: _source(file) for file in map(file_of, references) if file}
 
 
+def is_in_place(file: str | None, source: bytes) -> bool:
+    return file is not None and Path(file).is_file() and Path(file).read_bytes() == source
+
+
 def digests(references: Iterable[str]) -> dict[str, str]:
     """A hash of the file behind each reference, to tell later whether it was edited."""
     found = {}
@@ -75,7 +79,7 @@ def for_workers(references: Collection[str]) -> dict[str, Any]:
 
 def hand_over(plugins: Mapping[str, Any]) -> None:
     """Use these sources in place of their files, and these objects for their references."""
-    run_state().plugins = plugins
+    run_state().plugins.update(plugins)
 
 
 def load(reference: str) -> Any:
@@ -119,11 +123,16 @@ def explain(error: BaseException, folder: Path | None = None) -> str:
     return f"{place}{name}: {error}"
 
 
+def read_once(path: Path) -> bytes:
+    """So that an edit reaches no run or study that is under way."""
+    return run_state().resident(("source", path), path.read_bytes)
+
+
 def _source(file: str) -> bytes:
-    if file in (state := run_state()).plugins:
-        return state.plugins[file]
+    if file in (handed_over := run_state().plugins):
+        return handed_over[file]
     try:
-        return state.resident(("source", file), Path(file).read_bytes)
+        return read_once(Path(file))
     except OSError as error:
         raise InputError(f"Cannot read the plug-in {file}: {error.strerror}.") from error
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 @dataclass
 class RunState:
     # Handed over, so that no path need exist here: sources by file and objects by reference.
-    plugins: Mapping[str, Any] = field(default_factory=dict)
+    plugins: dict[str, Any] = field(default_factory=dict)
     datasets: Mapping[str, Any] = field(default_factory=dict)  # likewise, by their key
     # It only saves time: a miss never changes a result.
     cache: dict[Hashable, Any] = field(default_factory=dict)

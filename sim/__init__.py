@@ -9,7 +9,7 @@ from typing import Any
 from sim.system.process import BRIEF_SPINNING, environment, unless_chosen
 
 _API = {
-    "run": "sim.runs.launch",
+    "run": "sim.runs.run",
     "open_run": "sim.runs.folder",
     "compare": "sim.studies.study",
     "sweep": "sim.studies.study",

@@ -7,11 +7,12 @@ from flwr.serverapp import Grid
 
 from flower_amc.settings.sources import read_run_config
 from sim.reports.terminal import print_run
-from sim.runs.folder import RunFolder, claimed, new_folder_path
+from sim.runs.folder import RunFolder, new_folder_path
 from sim.runs.job import prepare
 from sim.runs.loop import train
 from sim.runs.roll_call import settings_on
 from sim.runs.serving import server_app
+from sim.system.files import claimed
 from sim.system.progress import Progress
 
 

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from flower_amc import link, strategy
 from flower_amc.settings import Settings, sources
 from sim.cli import simulation
-from sim.runs import launch
+from sim.runs import run as single_run
 from sim.studies import study
 from sim.studies.performing import finish
 from sim.trained import privacy
@@ -41,7 +41,7 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
         )
         recording.add_annotation(0, 2048, {"core:label": label})
         recording.tofile(tmp_path / f"recordings/{label}_{number // 2 + 1:02}")
-    read_source, start, run_in = sources.read_source, study.start, launch.run_in
+    read_source, start, run_in = sources.read_source, study.start, single_run.run_in
 
     def read_tiny(source):
         keys, table = read_source(source)
@@ -58,9 +58,11 @@ def scratch(tmp_path, monkeypatch, tiny, cli):
     monkeypatch.setattr(
         study, "start", lambda kind, cells, *a: start(kind, list(map(brief, cells)), *a)
     )
-    monkeypatch.setattr(study, "finish", lambda s, data, _, *a: finish(s, data, "inline", *a))
     monkeypatch.setattr(
-        launch, "run_in", lambda s, out, _, *a, **k: run_in(s, out, "inline", *a, **k)
+        study, "finish", lambda s, data, _, *a, **k: finish(s, data, "inline", *a, **k)
+    )
+    monkeypatch.setattr(
+        single_run, "run_in", lambda s, out, _, *a, **k: run_in(s, out, "inline", *a, **k)
     )
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(privacy, "ATTACK_STEPS", 2)

@@ -21,7 +21,7 @@ Costs = tuple[int, Sequence[float], list[Event]]  # a client, its work and its t
 
 
 class Sent(NamedTuple):
-    time: str
+    exchange: str
     broadcasts: dict[str, Broadcast]  # by the name of their record
     departure: Departure | None  # None outside the experiment
 

@@ -143,7 +143,11 @@ class ChannelGrid(Grid):
         node, to_all = message.metadata.dst_node_id, marked(message.content, Mark.BROADCAST)
         self._exchanges[node] += 1
         sent = Sent(f"{self._round}.{self._exchanges[node]}", {}, None)
-        stamp: Any = {"settings": self.settings_json, "time": sent.time, "classes": self.classes}
+        stamp: Any = {
+            "settings": self.settings_json,
+            "exchange": sent.exchange,
+            "classes": self.classes,
+        }
         if node in self.clients:
             stamp["client"] = self.clients[node]
         if self.shares_gpu:
@@ -188,13 +192,15 @@ class ChannelGrid(Grid):
         """Take out the records that add up in the air. The last reply carries their sum."""
         air, held = AirSums(self.settings), None
         for arrival in arrivals:
-            content, (time, _, departure) = arrival.reply.content, arrival.sent
+            content, (exchange, _, departure) = arrival.reply.content, arrival.sent
             is_late = arrival.at_s == math.inf
             for name in () if is_late else marked(content, Mark.AIR_SUM):
                 if arrival.owed:
                     raise RunError("Replies that add up in the air must be waited for together.")
                 at_s = departure.start_s or 0.0 if departure else 0.0
-                own = Transmission(self.settings, "uplink", arrival.client, time, name, at_s=at_s)
+                own = Transmission(
+                    self.settings, "uplink", arrival.client, exchange, name, at_s=at_s
+                )
                 heard = air.add(tensors_of(content.pop(name)), own)
                 content[HEARD] = ConfigRecord({"heard": heard})
             content.pop(MARKS, None)
@@ -205,7 +211,7 @@ class ChannelGrid(Grid):
                 yield held
             held = arrival
         if held:
-            for total, event, senders in air.received(held.sent.time):
+            for total, event, senders in air.received(held.sent.exchange):
                 self.ledger.book(event, senders)
                 self.clock.send_together(senders, event.usage.seconds)
                 if total:

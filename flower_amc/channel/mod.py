@@ -51,7 +51,7 @@ def take_events(content: RecordDict) -> tuple[int, Sequence[float], list[Event]]
     told, events = entries_of(content.pop(EVENTS)), []
     client, work, listed = json.loads(told["json"])
     measures = iter(told.get("measures", ()))
-    for hop, _, time, name, (*sums, levels), idle_s in listed:
+    for hop, _, exchange, name, (*sums, levels), idle_s in listed:
         usage = Usage._make([*sums, {int(level): size for level, size in (levels or {}).items()}])
-        events.append(Event(hop, client, time, name, usage, idle_s, next(measures, ())))
+        events.append(Event(hop, client, exchange, name, usage, idle_s, next(measures, ())))
     return client, work, events

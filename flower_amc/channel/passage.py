@@ -63,7 +63,7 @@ class Passage:
             self.settings,
             hop,
             self.client,
-            self.stamp["time"],
+            self.stamp["exchange"],
             name,
             classes=self.stamp.get("classes", 0) if name == LABELS else None,
             shared_key=self.stamp.get(f"broadcast:{name}") if hop == "downlink" else None,

@@ -40,7 +40,7 @@ def over_the_link(app: Answer, message: Message, context: Context) -> Message:
         return reply
 
     stamp = entries_of(message.content[STAMP])
-    key = parse_settings(stamp["settings"]).seed, "client", stamp["client"], stamp["time"]
+    key = parse_settings(stamp["settings"]).seed, "client", stamp["client"], stamp["exchange"]
     with seeded_globals(*key):  # which puts back those of a server in this process
         seed_globals(*key)
         return channel_mod(message, context, counted)

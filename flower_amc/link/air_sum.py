@@ -103,12 +103,12 @@ class AirSums(dict[str, tuple[AirSum, list[int]]]):
             self[own.name] = AirSum(own._replace(client=client).open_link()), []
         air, senders = self[own.name]
         senders.append(own.client)
-        rng = generator(self.settings.seed, "air", own.time, own.client)
+        rng = generator(self.settings.seed, "air", own.exchange, own.client)
         with computing(1):  # the other cores are training the clients still to come
             return air.add(tensors, own.open_link(), rng)
 
-    def received(self, time: str) -> Iterator[tuple[dict[str, Tensor], Event, list[int]]]:
+    def received(self, exchange: str) -> Iterator[tuple[dict[str, Tensor], Event, list[int]]]:
         for name, (air, senders) in self.items():
-            key = f"air/{time}/{name}"
-            joint = Transmission(self.settings, "uplink", senders[0], time, name, own_key=key)
+            key = f"air/{exchange}/{name}"
+            joint = Transmission(self.settings, "uplink", senders[0], exchange, name, own_key=key)
             yield *air.receive(joint), senders

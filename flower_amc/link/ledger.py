@@ -84,7 +84,7 @@ class Event(NamedTuple):
 
     hop: str
     client: int  # the end that is not the server; of a relay, the sender
-    time: str  # the round, and the client's exchange within it
+    exchange: str  # the round, and the number of the client's message within it
     name: str  # of the payload
     usage: Usage
     idle_s: float = 0.0  # waiting for a fade to pass: time on the clock, but not on the air
@@ -123,7 +123,7 @@ class Ledger(dict[str, Usage]):
         for client in () if hop == "downlink" else senders or [event.client]:
             self.by_client[client] = self.by_client.get(client, Usage()).plus(cost)
 
-    def complete(self, also: Iterable[Any] = ()) -> None:
+    def book_pending(self, also: Iterable[Any] = ()) -> None:
         """Book what had to wait for a GPU, and fetch `also` in the same wait."""
         events, self._unmeasured = self._unmeasured, []
         fetch([*also, *(need for e in events for each in e.measures for need in each.needs)])

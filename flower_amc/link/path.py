@@ -45,8 +45,8 @@ def send(
             usage = usage.plus(cost)
     else:
         received, usage = _cross(tensors, transmission, link, rng)
-    _, hop, client, time, name, *_ = transmission
-    return received, Event(hop, client, time, name, usage, state.idle_s, measures or ())
+    _, hop, client, exchange, name, *_ = transmission
+    return received, Event(hop, client, exchange, name, usage, state.idle_s, measures or ())
 
 
 def _cross(
@@ -93,7 +93,7 @@ def _carry(
     own_draw, drawn = link.draw_gain, [lambda rng: link.gain]
     if not isinstance(link, DigitalLink):  # a `carry` that draws its fade gets the one on record
         vars(link)["draw_gain"] = lambda rng: (drawn.pop() if drawn else own_draw)(rng)
-    # A plug-in might write to what it is given, or to the same buffer next time.
+    # A plug-in might write to what it is given, or to the same buffer next exchange.
     arrived, usage = link.carry([tensor.clone() for tensor in values], rng)
     vars(link)["draw_gain"] = own_draw
     count = sum(map(torch.numel, values))

@@ -32,8 +32,7 @@ def needs_sionna(hop: Hop) -> bool:
 def require_sionna() -> None:
     if importlib.util.find_spec("sionna") is None:
         raise InputError(
-            'kind=nr and TDL fading need the radio extra: pip install "flower-amc[radio]", '
-            'or ".[radio]" in the project.'
+            'kind=nr and TDL fading need the radio extra: pip install ".[radio]" in the project.'
         )
 
 

@@ -12,7 +12,7 @@ from flower_amc.settings import Hop
 if TYPE_CHECKING:
     from flower_amc.link.base import Link
 
-_LOOKS_A_FADE = 8  # how often in a coherence time a sender in outage tries again
+_LOOKS_A_FADE = 8  # how often in a coherence exchange a sender in outage tries again
 _PATHS_AT_ONCE = 1024
 
 
@@ -22,7 +22,7 @@ class ChannelState:
 
     hop_name: str = "link"
     seed: int | None = None
-    time: str = ""  # the round, and the client's exchange within it
+    exchange: str = ""  # the round, and the number of the client's message within it
     at_s: float = 0.0
     attempt: int = 0
     idle_s: float = 0.0  # that the sender has waited so far, off the air
@@ -36,7 +36,7 @@ class ChannelState:
         self.attempt, self.idle_s = self.attempt + 1, self.idle_s + idle_s
 
     def _key(self, hop: Hop) -> tuple:
-        moment = () if hop.coherence_s else (self.time, self.attempt)
+        moment = () if hop.coherence_s else (self.exchange, self.attempt)
         return self.seed, "fade", self.hop_name, *moment
 
     def flat_fades(self, hop: Hop, clients: range) -> np.ndarray:
@@ -55,7 +55,7 @@ class ChannelState:
         """The link's gain now, for each of `frames`. It sets the link's `subcarriers`."""
         hop, keyed = link.hop, self.seed is not None
         if link.draws_its_own or not hop.fading.startswith("tdl"):
-            if keyed and link.draws_its_own:  # a plug-in's fade holds for a coherence time
+            if keyed and link.draws_its_own:  # a plug-in's fade holds for a coherence exchange
                 block = self.at_s // hop.coherence_s if hop.coherence_s else 0
                 rng = generator(*self._key(hop), link.client, block)
             elif keyed and hop.fading != "none":

@@ -17,7 +17,7 @@ class Transmission(NamedTuple):
     settings: Settings
     hop_name: str
     client: int  # the end that is not the server; of a relay, the sender
-    time: str = ""  # the round, and the client's exchange within it
+    exchange: str = ""  # the round, and the number of the client's message within it
     name: str = ""  # of the payload
     batch: bool = False  # the tensors' first axis is frames
     digital: bool = False  # whatever the hop is
@@ -36,7 +36,7 @@ class Transmission(NamedTuple):
     @property
     def key(self) -> str:
         """Of the noise, and of fades that have no memory."""
-        place = self.own_key or f"{self.hop_name}/{self.time}/{self.client}/{self.name}"
+        place = self.own_key or f"{self.hop_name}/{self.exchange}/{self.client}/{self.name}"
         return f"{self.settings.seed}/{place}"
 
     @property
@@ -50,7 +50,7 @@ class Transmission(NamedTuple):
             hop = hop.model_copy(update={"antennas": 1})
         link = open_link(hop, self.client)
         seed = None if self.own_key or hop.coherence_s == 0 else settings.seed
-        link.channel_state = ChannelState(name, seed, self.time, self.at_s)
+        link.channel_state = ChannelState(name, seed, self.exchange, self.at_s)
         if settings.cell.radius_m or settings.cell.shadowing_db:
             link.snr *= cell_gains(settings, hop, range(self.client, self.client + 1)).item()
         if self.power_mw:

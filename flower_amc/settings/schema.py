@@ -109,7 +109,7 @@ class Uplink(Hop):
     )
 
 
-class Cell(Section):
+class CellSettings(Section):
     radius_m: float | None = setting(
         None, "clients are placed at random within this distance of the server", ge=1, le=1e8
     )
@@ -365,7 +365,7 @@ class Settings(Section):
     uplink: Uplink = Uplink()
     downlink: Hop = Hop()
     relay: Hop = Hop()
-    cell: Cell = Cell()
+    cell: CellSettings = CellSettings()
     receivers: Receivers = Receivers()
     devices: Devices = Devices()
     server: Server = Server()
@@ -389,8 +389,12 @@ class Settings(Section):
     def plugin_names(self) -> list[str]:
         """The values that may name a user's file."""
         inner = [value for value in self.strategy.values() if isinstance(value, str)]
+        return [self.method, *self.plugin_names_outside_the_method, *inner]
+
+    @property
+    def plugin_names_outside_the_method(self) -> list[str]:
         links = [name for hop in self.hops.values() for name in (hop.kind, hop.codec)]
-        return [self.method, self.model.name, self.data.partition, *links, *inner]
+        return [self.model.name, self.data.partition, *links]
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

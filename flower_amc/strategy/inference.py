@@ -23,10 +23,10 @@ from flower_amc.strategy.method import Method
 from flower_amc.strategy.payloads import Weights, pack, unpack
 from flower_amc.strategy.rehearsal import (
     FixedLearner,
+    HeldOutPassage,
     HeldOutWorkspace,
     OneBatchRound,
     Reached,
-    UnbookedPassage,
 )
 
 
@@ -161,7 +161,7 @@ class Inference:
     def _plainly(self, round: OneBatchRound) -> Tensor:
         """Through the model's stages, and over each hop that the method names."""
         cuts = self.cuts
-        passage = UnbookedPassage(
+        passage = HeldOutPassage(
             self.blueprint.settings, round.clients[0], RecordDict(), round.stamp
         )
         values = self.model[: cuts[0]](self.batch.inputs.clone())

@@ -82,7 +82,7 @@ class HeldOutWorkspace(Workspace):
         return self.learner(stages).weights()
 
 
-class UnbookedPassage(Passage):
+class HeldOutPassage(Passage):
     """Its draws are apart from training's. `stamp` has the batch's number and a count by hop."""
 
     def hop_for(self, kinds: Any, direction: str) -> str | None:
@@ -106,7 +106,7 @@ class OneBatchRound(Round):
         super().__init__(federation, trained.round, 1, scoring=True)
         self.inference, self.clients = inference, [client]
         self.states: defaultdict[int, RecordDict] = defaultdict(RecordDict)
-        self.stamp: dict[str, Any] = {"time": "", "number": number, "sent": Counter()}
+        self.stamp: dict[str, Any] = {"exchange": "", "number": number, "sent": Counter()}
         self.stamp[SHARES_GPU] = True  # nothing is booked, so nothing is waited for
         self.passages: list[Passage] = []
         self.first_sent: list[Tensor] = []  # by the client, but for its labels
@@ -151,7 +151,7 @@ class OneBatchRound(Round):
         call = {"client": index, "round": self.number, "rounds": test.trained.rounds, "steps": 1}
         rows = np.arange(len(test.batch.labels))
         client = test.method.client(test.workspace, rows, call | {"scoring": True}, state)
-        passage = UnbookedPassage(self._settings, index, state, self.stamp)
+        passage = HeldOutPassage(self._settings, index, state, self.stamp)
         self.passages.append(passage)
         move_arrays(content := pack(payload), test.blueprint.device)
         arrived = unpack(passage.carried(content, "downlink"))

@@ -42,6 +42,10 @@ class Round:
         return progress_at(self.number, self.federation.rounds, step, self.steps)
 
     @property
+    def messages_sent(self) -> int:
+        return self._asked.total()
+
+    @property
     def now(self) -> float:
         """Simulated seconds since the run began, as far as the replies read so far."""
         return self.federation.grid.clock.now

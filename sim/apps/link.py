@@ -17,10 +17,11 @@ from flower_amc.settings.sources import build, flatten
 from sim.catalog.options import with_own_options
 from sim.engines.host import Answer
 from sim.reports.console import print_table
-from sim.reports.summary import COSTS, describe_hop
+from sim.reports.summary import COSTS
 from sim.reports.table import Table, number
+from sim.reports.wording import describe_hop
 from sim.runs import formats
-from sim.runs.folder import write_atomically
+from sim.system.files import write_atomically
 
 _OF_THE_LINK = ("link.", "uplink.", "downlink.", "cell.", "devices.", "deadline-s", "seed")
 

@@ -19,7 +19,7 @@ from sim.engines.host import Simulation
 from sim.engines.inline import Inline
 from sim.engines.private_names import old_server_calling_through
 from sim.engines.ray_session import RayOptions, ray_session, require_ray
-from sim.runs.folder import claimed
+from sim.system.files import claimed
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import click
 
 from flower_amc.errors import InputError, RunError
 from flower_amc.plugins import explain
+from flower_amc.run_state import own_run_state
 from sim.engines import ENGINES
 from sim.system.process import take_over_process
 
@@ -73,7 +74,8 @@ def guarded(command: Command) -> Command:
         if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that has no ±
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            command(*args, **kwargs)
+            with own_run_state():
+                command(*args, **kwargs)
         except KeyboardInterrupt:
             click.echo(
                 "\nStopped. `flower-amc resume DIR` goes on with a run or a study.", err=True

@@ -87,7 +87,7 @@ def data(file: Path, assignments: tuple[str, ...], picture: Path | None) -> Any:
     from flower_amc.data.formats import open_catalog
     from flower_amc.settings.sources import build
     from sim.reports.data import data_picture, describe, print_description
-    from sim.runs.folder import write_atomically
+    from sim.system.files import write_atomically
 
     chosen = build(changes_from(assignments), {"data.source": str(file.absolute())}).data
     catalog = open_catalog(file, chosen)

@@ -175,8 +175,8 @@ def privacy(folder: Path, over: tuple[str, ...], out: Path | None) -> Any:
     from sim.reports.console import print_table
     from sim.reports.page import save
     from sim.reports.privacy import privacy_pictures, privacy_table
-    from sim.runs.folder import require_writable
     from sim.studies.folder import open_study
+    from sim.system.files import require_writable
     from sim.system.progress import Progress
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 

@@ -59,7 +59,7 @@ def _run_testbed(
 ) -> None:
     from flower_amc.settings.sources import build, flatten, read_run_config
     from sim.reports.terminal import print_run
-    from sim.runs.launch import run_in
+    from sim.runs.run import run_in
 
     if flatten(config).get("clients", nodes) != nodes:
         raise InputError("The run config's clients differs from --num-supernodes.")
@@ -68,7 +68,11 @@ def _run_testbed(
     threads = {"threads.client": max(1, int(cpus))} if cpus else {}
     print_run(
         run_in(
-            build(threads, *layers, link, {"clients": nodes}), out or named, engine, ray, shown=True
+            build(threads, *layers, link, {"clients": nodes}),
+            out or named,
+            engine,
+            ray,
+            shows_progress=True,
         )
     )
 

@@ -59,12 +59,13 @@ def show_run(run: "Run") -> dict[str, Any]:
 
 
 def show_study(study: "Study") -> dict[str, Any]:
-    from sim.reports import console, figures, page, paper, summary, terminal
-    from sim.runs.folder import write_atomically
+    from sim.reports import console, figures, page, paper, terminal
+    from sim.reports.groups import groups_of
+    from sim.system.files import write_atomically
 
-    groups = summary.groups_of(study)
+    groups = groups_of(study)
     if study.kind == "reproduce":
-        for table in paper.paper_tables(groups):
+        for table in paper.paper_tables(study):
             console.print_table(table)
         print(f"\nReport: {page.write_report(study, study.path / 'report')}")
     else:

@@ -160,9 +160,9 @@ class RayPool:
             for at, job in enumerate(batch)
         ]
         patience_s = 2 * _BATCH_SECONDS if self._as_flower else None
-        progress = line.call("handle", *lane.stow_call(calls), patience_s)
+        news = line.call("handle", *lane.stow_call(calls), patience_s)
         while batch:
-            replies, given_up, seconds = progress
+            replies, given_up, seconds = news
             answered = list(zip(batch, lane.fetch_replies(replies), strict=False))
             with self._changed:
                 self._seconds[batch[0].kind] = seconds / max(1, len(replies))
@@ -172,7 +172,7 @@ class RayPool:
                     worker.last_node = answered[-1][0].node
                 self._settle(answered)
             if batch:
-                progress = line.call("finish")
+                news = line.call("finish")
 
     def _settle(self, answered: list[tuple[_Job, WireAndState]]) -> None:
         for job, (reply, state) in answered:

@@ -15,7 +15,7 @@ from sim.engines.lines import answer_calls
 from sim.engines.wire import Records
 
 
-class Progress(NamedTuple):
+class BatchReplies(NamedTuple):
     replies: list[WireAndState]  # to the batch's first messages
     given_up: int  # of its last
     seconds: float
@@ -48,7 +48,7 @@ class Worker:
 
     def handle(
         self, batch: list[WireAndState], places: dict[int, Any], patience_s: float | None
-    ) -> Progress:
+    ) -> BatchReplies:
         """After `patience_s` it gives up the messages that it has not begun, for other workers."""
         host = self.host = self.host or Host(self.simulation)
         waiting, start = deque(self.lane.fetch_call(batch, places)), time.perf_counter()
@@ -61,7 +61,7 @@ class Worker:
         given_up = len(list(_drained(waiting.pop)))
         return self._progress(given_up, time.perf_counter() - start)
 
-    def finish(self) -> Progress:
+    def finish(self) -> BatchReplies:
         """The message that it was in the middle of."""
         self._working.result()
         return self._progress(0, math.inf)
@@ -72,7 +72,7 @@ class Worker:
             reply, self.last_state = host.handle(wire, before)
             self._done.append((reply, None if self.last_state == before else self.last_state))
 
-    def _progress(self, given_up: int, seconds: float) -> Progress:
-        return Progress(
+    def _progress(self, given_up: int, seconds: float) -> BatchReplies:
+        return BatchReplies(
             self.lane.stow_replies(list(_drained(self._done.popleft))), given_up, seconds
         )

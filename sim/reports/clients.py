@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from sim.reports.canvas import Picture, legend_below, line_style, panels, styled
+from sim.reports.groups import Group
 from sim.reports.lines import arranged, label_axes, panels_for
-from sim.reports.summary import Group
 from sim.runs.clients import CLASS_COLUMN, client_columns
 from sim.runs.folder import Run
 

@@ -15,8 +15,8 @@ from sim.reports.canvas import (
     styled,
 )
 from sim.reports.figures import draw_curve
+from sim.reports.groups import Group
 from sim.reports.lines import arranged, label_axes, panels_for
-from sim.reports.summary import Group
 from sim.reports.table import number
 
 _MOST_TIMELINES = 6

@@ -10,9 +10,9 @@ from typing import Any
 from flower_amc.errors import InputError, nearest
 from flower_amc.settings import HOPS, Settings
 from flower_amc.settings.sources import canonical, merge
-from sim.reports.summary import Group, groups_of
+from sim.reports.groups import Group, groups_of
 from sim.runs.folder import Run
-from sim.studies.cells import shown
+from sim.studies.cells import as_label
 from sim.studies.folder import Study, open_study
 
 Folder = str | Path | Run | Study
@@ -70,7 +70,7 @@ def gathered(folders: Folders) -> list[Group]:
 
 def _plain(value: Any) -> Any:
     is_whole = isinstance(value, float) and abs(value) < 1e15 and not value % 1
-    return int(value) if is_whole else shown(value)
+    return int(value) if is_whole else as_label(value)
 
 
 def _as_setting(group: Group, key: str) -> Any:

@@ -24,6 +24,7 @@ from sim.reports.canvas import (
     styled,
 )
 from sim.reports.columns import title_of
+from sim.reports.groups import Group
 from sim.reports.lines import (
     MOST_LINES,
     MOST_PANELS,
@@ -33,7 +34,7 @@ from sim.reports.lines import (
     label_axes,
     panels_for,
 )
-from sim.reports.summary import Group, describe_hop, sends_analog
+from sim.reports.wording import describe_hop, sends_analog
 from sim.runs import formats
 
 

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection
+from operator import itemgetter
 from typing import NamedTuple
 
 from flower_amc.metrics.intervals import mean_interval
 from flower_amc.settings import HOPS
-from sim.reports.summary import Group, describe_hop, name_of
+from sim.reports.groups import Group, name_of
 from sim.reports.table import number
+from sim.reports.wording import describe_hop
 
 _MOST_CONTESTS_TOLD = 3
 _RIVALS = ("method", "scheme")
@@ -18,6 +20,7 @@ class Contest(NamedTuple):
     conditions: dict
     ranked: list[Group]  # the first has won
     key: str  # of the results
+    by_validation: bool = False  # settings must not be chosen by the test frames
 
     def name(self, place: int) -> str:
         labels = self.ranked[place].labels
@@ -46,19 +49,21 @@ def _by_conditions(groups: list[Group], rivals: Collection[str]) -> dict[str, Co
 
 def contests_of(groups: list[Group]) -> list[Contest]:
     """Methods under the same conditions; of a single method, all its settings."""
-    if len({group.labels["method"] for group in groups}) == 1:
+    if of_settings := len({group.labels["method"] for group in groups}) == 1:
         alike = _by_conditions(groups, groups[0].labels)
     elif len(alike := _by_conditions(groups, _RIVALS)) == len(groups):  # each case has one method
         alike = _by_conditions(groups, (*_RIVALS, "case"))
     contests = []
-    for conditions, members, key in alike.values():
+    for conditions, members, *_ in alike.values():
         if len(members) == 1 < len(groups):  # it had no rival
             continue
         if timed := [group for group in members if group.of_all_seeds(_TIME)]:
             ranked = sorted(timed, key=lambda group: group.mean(lambda r: r[_TIME]) or 0)
+            contests.append(Contest(conditions, ranked, _TIME))
         else:
-            ranked = sorted(members, key=lambda group: -(group.mean(lambda r: r["accuracy"]) or 0))
-        contests.append(Contest(conditions, ranked, _TIME if timed else key))
+            score = itemgetter("validation_accuracy" if of_settings else "accuracy")
+            ranked = sorted(members, key=lambda group: -(group.mean(score) or 0))
+            contests.append(Contest(conditions, ranked, "accuracy", of_settings))
     return contests
 
 
@@ -74,15 +79,17 @@ def _told(contest: Contest, has_rivals: bool) -> str:
         text = f"reaches {first.first.settings.target_accuracy:g} % in {number(figure, '.3g')} s"
     else:
         text = f"scores {number(figure)} % on the test frames"
-    text = f"{contest.name(0)} {'is first: it ' * has_rivals}{text}."
+    is_first = f"is first{' on the validation frames' * contest.by_validation}: it "
+    text = f"{contest.name(0)} {is_first * has_rivals}{text}."
     if contest.ranked[1:]:
         lead, half_width = contest.lead()
         form, unit = (".3g", "s") if in_time else (".1f", "points")
-        text += f" It leads {contest.name(1)} by {number(lead, form)} {unit}"
+        text += f" It {'trails' if lead < 0 else 'leads'} {contest.name(1)}"
+        text += f" by {number(abs(lead), form)} {unit}"
         if half_width is None:
             text += ", on one seed, which gives no interval."
         else:
-            where = "beyond" if contest.is_clear else "a tie: that is within"
+            where = "beyond" if abs(lead) > half_width else "a tie: that is within"
             text += f", {where} the 95 % interval of ±{number(half_width, form)}."
     if link := link_of(first):
         costs = (number(first.total(cost), ".3g") for cost in ("values", "seconds"))

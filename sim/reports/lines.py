@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from sim.reports.canvas import COLOURS, COLUMN_INCHES, line_style, line_styles, panels
 from sim.reports.columns import in_history, telling_apart, value_of
+from sim.reports.groups import Group, name_of
 from sim.reports.spread import Spread, ends_of
-from sim.reports.summary import Group, name_of
 
 MOST_LINES = 24
 MOST_PANELS = 12

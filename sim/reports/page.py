@@ -3,19 +3,21 @@
 import base64
 from pathlib import Path
 
-from sim.reports import repeat, summary
+from sim.reports import repeat
 from sim.reports.canvas import Picture
 from sim.reports.clients import pictures_of_clients
 from sim.reports.clock import pictures_in_time
 from sim.reports.columns import Folder, study_in
 from sim.reports.figures import pictures_of
+from sim.reports.groups import groups_of
 from sim.reports.headline import described, headline
 from sim.reports.lines import MOST_PANELS
 from sim.reports.remarks import remarks_on
 from sim.reports.table import TEMPLATES, Table
 from sim.reports.tables import remarks_on_edges, tables_of
-from sim.runs.folder import require_writable, write_atomically
+from sim.reports.wording import held_equal
 from sim.studies.folder import Study
+from sim.system.files import require_writable, write_atomically
 
 _TYPES = {
     "csv": "text/csv",
@@ -46,14 +48,14 @@ def _address(name: str, data: bytes) -> str:
 
 
 def write_report(study: Study, folder: Path) -> Path:
-    groups = summary.groups_of(study)
+    groups = groups_of(study)
     tables, remarks = tables_of(study, groups), remarks_on_edges(study) + remarks_on(groups)
     assumptions: tuple[str, ...] = ()
     if study.kind == "reproduce" and groups:
         from sim.reports.paper import paper_results
         from sim.studies.reproduce import assumptions_of
 
-        own_tables, pictures = paper_results(groups)
+        own_tables, pictures = paper_results(study)
         tables, remarks, assumptions = own_tables + tables, [], assumptions_of(study)
     else:
         pictures = pictures_of(groups) + pictures_in_time(groups) + pictures_of_clients(groups)
@@ -71,7 +73,7 @@ def write_report(study: Study, folder: Path) -> Path:
         title=f"{study.kind}: {study.path.name}",
         about=described(groups) if groups else "",
         headline=headline(groups),
-        held_equal=summary.held_equal(groups) if study.kind == "compare" and groups else "",
+        held_equal=held_equal(groups) if study.kind == "compare" and groups else "",
         remarks=remarks,
         assumptions=assumptions,
         tables=[table for table in tables if table not in long],

@@ -19,6 +19,7 @@ from sim.reports.canvas import (
     styled,
     unlike_styles,
 )
+from sim.reports.groups import Group
 from sim.reports.lines import (
     LINES_A_PANEL,
     MOST_LINES,
@@ -31,7 +32,6 @@ from sim.reports.lines import (
     panels_for,
 )
 from sim.reports.spread import Spread, ends_of
-from sim.reports.summary import Group
 from sim.reports.writing import check_choices, form_of, write_file
 
 _FORMS = ("pdf", "png", "svg", "eps")

@@ -7,7 +7,8 @@ from typing import Any
 
 from flower_amc.link import AnalogLink
 from flower_amc.link.kinds import DIGITAL_KINDS
-from sim.reports.summary import Group, describe_hop
+from sim.reports.groups import Group
+from sim.reports.wording import describe_hop
 from sim.runs import formats
 from sim.runs.position import TIMELESS_ROUNDS
 from sim.studies.idle_keys import without_effect

@@ -8,7 +8,7 @@ import tomli_w
 
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import flatten
-from sim.reports.summary import Group
+from sim.reports.groups import Group
 
 FILE = "repeat.toml"
 

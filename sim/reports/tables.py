@@ -1,8 +1,8 @@
-"""All the tables of a study."""
+"""Which tables a study shows, with those of tuning and of what was logged."""
 
 from sim.reports import summary
+from sim.reports.groups import Group, groups_of, name_of
 from sim.reports.spread import with_interval
-from sim.reports.summary import Group, name_of
 from sim.reports.table import Table, number
 from sim.studies.folder import Study
 from sim.studies.tuning import searches
@@ -65,5 +65,5 @@ def tables_of(study: Study, groups: list[Group]) -> list[Table]:
 
 
 def in_a_notebook(study: Study) -> str:
-    tables = tables_of(study, summary.groups_of(study))
+    tables = tables_of(study, groups_of(study))
     return "".join(table._repr_html_() for table in tables if not table.appendix)

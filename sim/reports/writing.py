@@ -6,8 +6,8 @@ from pathlib import Path
 from flower_amc.errors import InputError
 from sim.reports.spread import NOTES
 from sim.runs import formats
-from sim.runs.folder import require_writable, write_atomically
 from sim.studies.folder import RESULTS
+from sim.system.files import require_writable, write_atomically
 
 
 def check_choices(width: int, spread: str) -> None:

@@ -17,6 +17,7 @@ from flower_amc.data import load_dataset
 from flower_amc.errors import InputError
 from flower_amc.models import Blueprint, weights_of
 from flower_amc.models.weights import named_like
+from flower_amc.run_state import own_run_state, run_state
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.sources import read_source
 from flower_amc.strategy import Method
@@ -34,6 +35,7 @@ def blueprint(
     source: str | Path | Settings = "quick", changes: Mapping[str, Any] | None = None, **keys: Any
 ) -> Blueprint:
     """What a method is built from. Its `build()` gives the model, with the seed's weights."""
+    run_state().cache.clear()  # it outlives this call, so it has no state of its own
     settings = load_settings(source, changes, **keys)
     dataset = load_dataset(settings)
     return Blueprint(settings, dataset.classes, dataset.frame_length)
@@ -60,6 +62,7 @@ def _metrics(values: Mapping[str, Any]) -> MetricRecord:
     return MetricRecord({name: value for name, value in values.items() if value is not None})
 
 
+@own_run_state()
 def start(
     method: Method,
     grid: Grid,

@@ -1,92 +1,29 @@
-"""Folders on disk: one writer at a time, whole files only, and nothing overwritten."""
+"""A run's folder, and the finished run that it holds."""
 
 import contextlib
 import csv
 import json
 import math
-import os
-import re
 import secrets
-import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from flower_amc.errors import InputError, RunError
+from flower_amc.errors import InputError
 from flower_amc.settings import Settings
 from flower_amc.settings.syntax import read_toml
 from flower_amc.strategy import checkpoint
 from sim.runs import format_1, formats
 from sim.runs.origin import Origin, origin_files
 from sim.runs.trust import trust_own
-
-_LOCK = ".lock"
-_LEFTOVER = re.compile(r"\.(lock|DS_Store|.*\.partial)")
-
-
-def slug(text: str) -> str:
-    """A short, safe file name. Of a plug-in's reference, the class's name."""
-    return re.sub(r"[^\w.=+-]+", "_", text.rpartition(":")[2])[:80].strip(".") or "_"
+from sim.system.files import slug, write_atomically
 
 
 def new_folder_path(name: str) -> Path:
     return Path(
         "runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(name)}-{secrets.token_hex(2)}"
     ).absolute()
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def require_writable(folder: Path) -> None:
-    """Before the work whose results go there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give --out.") from error
-
-
-@contextlib.contextmanager
-def claimed(path: Path, new: bool) -> Iterator[None]:
-    """Be the folder's only writer. The claim ends with the process, however that ends."""
-
-    def require_empty() -> None:
-        if new and any(not _LEFTOVER.fullmatch(entry.name) for entry in path.iterdir()):
-            raise InputError(
-                f"{path} is not empty, and a run is never overwritten. Choose another folder, "
-                "or go on with `flower-amc resume`."
-            )
-
-    lock = filelock.FileLock(path / _LOCK)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        require_empty()
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another process is writing to {path}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot use {path} as the output folder: {error.strerror}.") from error
-    try:
-        require_empty()
-        yield
-    finally:
-        lock.release()
 
 
 def read_json(path: Path) -> dict[str, Any]:

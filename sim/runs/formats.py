@@ -17,6 +17,7 @@ import tomli_w
 from flower_amc.settings import HOPS
 
 if TYPE_CHECKING:
+    from flower_amc.channel.booking import Books
     from flower_amc.clock import Clock
     from flower_amc.data import Dataset
     from flower_amc.link import Ledger, Usage
@@ -100,6 +101,19 @@ def count(amount: float) -> int | None:
 def _costs(usage: "Usage") -> dict[str, Any]:
     counts = {"values": count(usage.values), "bits": count(usage.bits)}
     return counts | {"seconds": usage.seconds, "joules": usage.joules}
+
+
+def history_row(at: "Position", score: "Tally", books: "Books") -> dict[str, Any]:
+    steps = at.steps - (at.history[-1]["steps"] if at.history else 0)
+    loss = at.loss_sum / steps if steps and at.tells_losses else None
+    figures = (
+        *(at.round, at.steps, loss, score.accuracy, score.accuracy_over_link),
+        *(_costs(books.ledger[hop])[cost] for cost in ("values", "bits") for hop in HOPS),
+        books.ledger.total.seconds,
+        books.energy_j,
+        books.clock.now if books.clock.is_whole else None,
+    )
+    return dict(zip(HISTORY_COLUMNS, figures, strict=True))
 
 
 def link_figures(ledger: "Ledger") -> dict[str, Any]:

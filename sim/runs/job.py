@@ -30,7 +30,7 @@ from sim.runs.listeners import OnRow
 class Job:
     blueprint: Blueprint
     method: Method
-    source: Dataset | None  # as loaded; None where the nodes hold the frames
+    as_loaded: Dataset | None  # None where the nodes hold the frames
     dataset: Dataset | None  # as the clients have it
     holdings: Sequence[NodeFrames]
     mean_frames: float  # training frames a client
@@ -52,7 +52,7 @@ class Job:
         """Of what the settings only name, so that a resume can tell if it has changed."""
         is_file = self.settings.data.source != "synthetic"
         return {
-            "the data": self.source.fingerprint() if self.source and is_file else None,
+            "the data": self.as_loaded.fingerprint() if self.as_loaded and is_file else None,
             **plugins.digests(self.settings.plugin_names),
         }
 

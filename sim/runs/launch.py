@@ -2,20 +2,17 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flwr.clientapp import ClientApp
 
 from flower_amc import plugins
+from flower_amc.data import load_dataset
 from flower_amc.data.loading import dataset_key
 from flower_amc.errors import InputError
 from flower_amc.machine import core_count, memory_bytes
-from flower_amc.run_state import own_run_state
-from flower_amc.settings import Settings, load_settings
-from flower_amc.settings.sources import read_source
+from flower_amc.settings import Settings
 from sim import client_app
 from sim.catalog.methods import is_all_built_in
 from sim.client_app import WorkerInputs
@@ -25,16 +22,11 @@ from sim.engines.host import Simulation
 from sim.engines.inline import Inline, SideBySide
 from sim.engines.ray_session import RayOptions, ray_session, require_ray
 from sim.engines.stock import run_on_flower
-from sim.runs import formats
-from sim.runs.folder import Run, RunFolder, claimed, new_folder_path, slug
-from sim.runs.going_on import go_on_from, saved_state, take_up_plugins, with_same_settings
-from sim.runs.job import Job, prepare
-from sim.runs.listeners import Listeners, OnRow
-from sim.runs.longer import for_longer, how_it_goes_on, lengthened, reopen
+from sim.runs.job import Job
 from sim.runs.loop import Write
 from sim.runs.serving import for_job
 from sim.system.process import keep_freed_memory
-from sim.system.progress import Advance, Progress
+from sim.system.progress import Advance
 
 _WORKER_BYTES = 500_000_000  # Python with torch loaded
 _LEAST_BYTES_FOR_THREADS = 1 << 23  # a smaller step is mostly Python, which threads only slow down
@@ -83,9 +75,22 @@ def _inline(job: Job, simulation: Simulation) -> Inline:
     return SideBySide(simulation, workers, threads) if can and workers > 1 else Inline(simulation)
 
 
+def _require_files_in_place(job: Job) -> None:
+    """Flower's workers are handed nothing: they read the paths in the settings."""
+    sources = plugins.sources(job.settings.plugin_names)
+    others = [file for file, source in sources.items() if not plugins.is_in_place(file, source)]
+    frames = job.fingerprints["the data"]
+    if frames and load_dataset(job.settings).fingerprint() != frames:
+        others += job.settings.data.files
+    if others:
+        raise InputError(f"The flower engine would read another {others[0]}: use another engine.")
+
+
 def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advance) -> None:
     settings, server = job.settings, for_job(job, write, advance)
     assert job.dataset
+    if engine == "flower":
+        _require_files_in_place(job)
     inputs = WorkerInputs(
         {dataset_key(settings): job.dataset}, plugins.for_workers(settings.plugin_names)
     )
@@ -111,77 +116,3 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
             gpus = ray.client_resources.get("num_gpus", 0 if settings.device == "cpu" else None)
             with RayPool(simulation, workers, reserved, gpus) as pool:
                 serve(server, pool, simulation)
-
-
-@own_run_state()
-def run_in(
-    settings: Settings,
-    out: str | Path | None,
-    engine: str,
-    ray: RayOptions,
-    shown: bool,
-    listeners: Listeners | None = None,
-) -> Run:
-    check_engine(engine, settings)
-    job = prepare(settings)
-    folder = RunFolder(
-        Path(out).expanduser().absolute() if out else new_folder_path(settings.method)
-    )
-    job.on_row = (listeners or Listeners()).of(folder.path)
-    with claimed(folder.path, new=True), Progress(shown) as progress:
-        folder.store(job.settings)
-        progress.say(f"Writing to {folder.path}")
-        launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
-    return folder.open()
-
-
-def resume_run(
-    path: Path,
-    lengths: Mapping[str, Any],
-    engine: str,
-    ray: RayOptions,
-    shown: bool,
-    listeners: Listeners,
-) -> Run:
-    folder = RunFolder(path)
-    stored = folder.settings()
-    with claimed(path, new=False), Progress(shown) as progress, ExitStack() as stack:
-        saved, finished = saved_state(folder), folder.has(formats.RESULT)
-        settings = lengthened(folder, stored, lengths) if lengths else stored
-        if finished and saved:
-            with_same_settings(saved, stored)
-        if finished and settings == stored:
-            return folder.open()
-        check_engine(engine, settings)
-        take_up_plugins(folder, settings)
-        job = prepare(settings, folder.origin().load_dataset(settings))
-        saved = for_longer(folder, settings) if finished else saved
-        go_on_from(job, saved)
-        if finished:
-            if engine != "inline":  # so that it stays finished if Ray does not start
-                stack.enter_context(ray_session(ray))
-            progress.say(how_it_goes_on([job.saved is not None]))
-            reopen(folder, settings)
-        job.on_row = listeners.of(path)
-        launch(job, engine, ray, folder.write, progress.task(slug(settings.method)))
-    return folder.open()
-
-
-def run(
-    source: str | Path | Settings = "quick",
-    changes: Mapping[str, Any] | None = None,
-    *,
-    engine: str = "ray",
-    out: str | Path | None = None,
-    ray_address: str | None = None,
-    progress: bool = True,
-    on_row: OnRow | None = None,
-    tensorboard: bool = False,
-    **keys: Any,
-) -> Run:
-    """Train once, on a preset, a file or Settings with `changes` and `keys` on top."""
-    settings = load_settings(source, changes, **keys)
-    if read_source(source)[1]:
-        Progress(progress).say(f"This is one run: the [sweep] table of {source} is for `sweep`.")
-    listeners = Listeners(on_row, tensorboard)
-    return run_in(settings, out, engine, RayOptions.at(ray_address), progress, listeners)

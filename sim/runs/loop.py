@@ -124,8 +124,8 @@ class Loop:
             self.write(formats.STATISTICS, formats.model_bytes(scorer.link_statistics))
         if scorer.personal_weights:
             self.write(formats.PERSONAL, formats.model_bytes(scorer.personal_weights))
-        if job.source and self.settings.data.files and not job.private:
-            self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(job.source))))
+        if job.as_loaded and self.settings.data.files and not job.private:
+            self.write(formats.SEEN, safetensors.numpy.save(dict(seen_in_training(job.as_loaded))))
         if (
             job.dataset
             and not job.private
@@ -151,12 +151,13 @@ class Loop:
         self.grid.begin_round(at.round)
         clock, federation = self.grid.clock, self.federation
         before = clock.now, federation.flights - len(federation.in_flight)
+        round = Round(federation, at.round, steps)
         with clock.server_work if self.settings.server.gflops else nullcontext():
             try:
-                losses = self.method.play_round(Round(self.federation, at.round, steps))
-            except Late:
-                losses = []
-                at.rounds_unchanged -= 1  # the server may have stepped before
+                losses = self.method.play_round(round)
+                is_unchanged = not losses
+            except Late:  # after an earlier reply, the server may have stepped
+                losses, is_unchanged = [], round.messages_sent == 1
             self.federation.complete_call()
         clock.end_round()
         is_timeless = before == (clock.now, federation.flights - len(federation.in_flight))
@@ -164,11 +165,11 @@ class Loop:
         if not isinstance(losses, list):
             raise RunError(f"{self.settings.method}: play_round must return its batches' losses.")
         logged, federation.logged = federation.logged, []
-        self.grid.ledger.complete([*losses, *(x for _, x in logged)])  # the one wait for a GPU
+        self.grid.ledger.book_pending([*losses, *(x for _, x in logged)])  # the one wait for a GPU
         for name, value in logged:
             at.log(name, float(value))
         at.steps += len(losses)
-        at.rounds_unchanged += not losses
+        at.rounds_unchanged += is_unchanged
         at.loss_sum += sum(float(loss) for loss in losses if loss is not None)
         at.tells_losses &= None not in losses
         at.diverged = not math.isfinite(at.loss_sum)
@@ -179,21 +180,9 @@ class Loop:
         return Round(self.federation, self.at.round, 1, scoring=True)
 
     def _record(self) -> None:
-        at, ledger, clock = self.at, self.grid.ledger, self.grid.clock
+        at = self.at
         score = self.scorer.score(self._outside_rounds(), "validation")
-        steps = at.steps - (at.history[-1]["steps"] if at.history else 0)
-        row = {
-            "round": at.round,
-            "steps": at.steps,
-            "loss": at.loss_sum / steps if steps and at.tells_losses else None,
-            "accuracy": score.accuracy,
-            "accuracy_over_link": score.accuracy_over_link,
-            **{f"{hop}_values": int(usage.values) for hop, usage in ledger.items()},
-            **{f"{hop}_bits": formats.count(usage.bits) for hop, usage in ledger.items()},
-            "airtime_s": ledger.total.seconds,
-            "energy_j": self.grid.books.energy_j,
-            "clock_s": clock.now if clock.is_whole else None,
-        }
+        row = formats.history_row(at, score, self.grid.books)
         if taken := at.logged.keys() & row.keys():
             raise RunError(f"The history has its own '{min(taken)}': log it under another name.")
         at.history.append(row | {name: total / n for name, (total, n) in at.logged.items()})

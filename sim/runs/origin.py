@@ -77,7 +77,7 @@ class Origin:
             choices = [path for path in ((copy, own) if as_run else (own, copy)) if path.is_file()]
             if not choices:
                 raise InputError(f"Cannot read the plug-in {file}: it is no longer there.")
-            sources[file] = choices[0].read_bytes()
+            sources[file] = plugins.read_once(choices[0])
             digest = hashlib.sha256(sources[file]).hexdigest()
             if as_run and digests.get(file, digest) != digest:
                 raise InputError(f"{choices[0]} has changed since the run in {self.folder}.")

@@ -27,17 +27,14 @@ def _code(references: Iterable[str]) -> Iterator[tuple[str, bytes]]:
             yield reference, b"".join(plugins.sources([reference]).values())
 
 
-def _is_in_place(reference: str, source: bytes) -> bool:
-    file = plugins.file_of(reference)
-    return file is not None and Path(file).is_file() and Path(file).read_bytes() == source
-
-
 def trust(references: Iterable[str]) -> list[str]:
     """This code, and whatever the user may make of a file that is where its reference says."""
     trusted = dict(_code(references))
     for reference, source in trusted.items():
         marks = [_mark(reference.encode(), source)]
-        marks += [_mark(reference.encode())] * _is_in_place(reference, source)
+        marks += [_mark(reference.encode())] * plugins.is_in_place(
+            plugins.file_of(reference), source
+        )
         for mark in marks:
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
@@ -52,7 +49,9 @@ def trust_own(references: Iterable[str]) -> None:
 
 def require_trust(references: Iterable[str], folder: Path) -> None:
     for reference, source in _code(references):
-        is_own = _mark(reference.encode()).exists() and _is_in_place(reference, source)
+        is_own = _mark(reference.encode()).exists() and plugins.is_in_place(
+            plugins.file_of(reference), source
+        )
         if not (is_own or _mark(reference.encode(), source).exists()):
             raise InputError(
                 f"{folder} needs the plug-in {reference}, which you have not run before. "

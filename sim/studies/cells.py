@@ -12,8 +12,8 @@ from flower_amc.settings import Section, Settings, setting
 from flower_amc.settings.sources import Flat, anchor_paths, build, canonical, flatten, merge
 from sim.catalog.methods import complete, find_method
 from sim.catalog.options import declared_options
-from sim.runs.folder import slug
 from sim.studies.idle_keys import require_effect
+from sim.system.files import slug
 
 MOST_CELLS = 10_000
 
@@ -33,6 +33,11 @@ class Cell:
     settings: Settings
     tuned: dict[str, Any] = field(default_factory=dict)  # the values that `tune` tries, or chose
     is_trial: bool = False  # of `tune`'s search: it counts by its validation frames alone
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The labels that it shares with its other seeds."""
+        return {key: value for key, value in self.labels.items() if key != "seed"}
 
 
 class Plan(Section):
@@ -55,7 +60,12 @@ class Plan(Section):
         return self.model_copy(update={"table": self.table.model_copy(update={"over": over})})
 
 
-def shown(value: Any) -> Any:
+def require_few_cells(count: int) -> None:
+    if count > MOST_CELLS:
+        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+
+
+def as_label(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
@@ -64,8 +74,7 @@ def combinations(over: Mapping[str, Any]) -> list[Flat]:
     for key, values in axes.items():
         if not values or any(value in values[:at] for at, value in enumerate(values[:MOST_CELLS])):
             raise InputError(f"'{key}' needs a list of different values.")
-    if math.prod(map(len, axes.values())) > MOST_CELLS:
-        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+    require_few_cells(math.prod(map(len, axes.values())))
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
@@ -82,15 +91,16 @@ def planned_cells(base: Flat, table: SweepTable, changes: Flat) -> list[tuple[Fl
     if table.seeds > 1 and "seed" in map(canonical, table.over):
         raise InputError("Vary the seed with --seeds or with --over, not both.")
     varied = combinations(table.over)
-    if len(varied) * table.seeds * max(1, len(table.cases)) > MOST_CELLS:
-        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+    require_few_cells(len(varied) * table.seeds * max(1, len(table.cases)))
     planned = []
     for (case, own), values in itertools.product((table.cases or {"": {}}).items(), varied):
         keys = merge(base, own, changes | values)
         wanted, present = keys.get("clients-per-round"), values.get("clients")
         if isinstance(wanted, int) and isinstance(present, int):
             keys["clients-per-round"] = min(wanted, present)
-        labels = ({"case": case} if table.cases else {}) | {k: shown(v) for k, v in values.items()}
+        labels = ({"case": case} if table.cases else {}) | {
+            k: as_label(v) for k, v in values.items()
+        }
         planned += [(labels, seeded) for seeded in each_seed(keys, table.seeds)]
     return planned
 

@@ -51,6 +51,8 @@ def _require_trusted_plan(study: Study) -> None:
 def widened(study: Study, seeds: int | None, over: Flat) -> Study:
     """Its cells stay as they are, and the new ones are as a sweep of them all would have them."""
     plan = _wider_plan(study, seeds, over)
+    for cell in study.cells:  # the project may have moved
+        study.folder(cell).origin().hand_over_plugins(cell.settings.plugin_names, as_run=False)
     _require_trusted_plan(study)
     asked = tuning.trials(plan) if study.kind == "tune" else make_cells(plan.planned(), plan.cores)
     finals = [cell for cell in study.cells if study.kind == "tune" and not cell.is_trial]

@@ -9,12 +9,12 @@ from typing import Any
 from flower_amc.errors import InputError
 from flower_amc.settings import HOPS
 from sim.runs import format_1, formats
-from sim.runs.folder import Run, RunFolder, link_total, read_json, write_atomically
+from sim.runs.folder import Run, RunFolder, link_total, read_json
 from sim.runs.origin import origin_files
 from sim.runs.trust import trust, trust_own
 from sim.studies.cells import Cell, Plan
+from sim.system.files import write_atomically
 
-STUDY = formats.STUDY
 RESULTS = "results.csv"
 FAILURE = "failure.txt"
 
@@ -48,7 +48,7 @@ class Study:
             for name, data in origin_files(self.path, []).items():
                 write_atomically(self.path / name, data)
             trust_own(name for cell in self.cells for name in cell.settings.plugin_names)
-        write_atomically(self.path / STUDY, formats.json_bytes(content))
+        write_atomically(self.path / formats.STUDY, formats.json_bytes(content))
 
     def _repr_html_(self) -> str:
         """For a notebook. The tables belong to the reports, above this package."""
@@ -119,7 +119,7 @@ class Study:
 
 
 def is_study(path: Path) -> bool:
-    return (path / STUDY).is_file()
+    return (path / formats.STUDY).is_file()
 
 
 def open_study(path: str | Path) -> Study:
@@ -129,7 +129,7 @@ def open_study(path: str | Path) -> Study:
         settings = RunFolder(path).open().settings
         labels = {"method": settings.method.rpartition(":")[2], "seed": settings.seed}
         return Study(path, "run", [Cell(".", labels, settings)])
-    content = read_json(path / STUDY)
+    content = read_json(path / formats.STUDY)
     try:
         cells = [
             Cell(**each | {"settings": format_1.settings(each["settings"])})
@@ -140,7 +140,7 @@ def open_study(path: str | Path) -> Study:
         plan = content.get("plan") and Plan.model_validate(content["plan"])
         return Study(path, content["kind"], cells, plan)
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path / STUDY} is damaged: {error}") from error
+        raise InputError(f"{path / formats.STUDY} is damaged: {error}") from error
 
 
 def trust_folder(path: Path) -> list[str]:

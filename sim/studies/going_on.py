@@ -1,5 +1,6 @@
 """Before a study goes on: what must not have changed, and what is done again."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,28 @@ def plugin_digests(study: Study, cell: Cell) -> dict[str, str]:
 
 
 def but_for_the_seed(cell: Cell) -> str:
-    return repr(({key: value for key, value in cell.labels.items() if key != "seed"}, cell.tuned))
+    return repr((cell.conditions, cell.tuned))
 
 
 def _changed(now: dict[str, str], before: dict[str, Any]) -> list[str]:
     return [file for file, digest in now.items() if before.get(file, digest) != digest]
+
+
+def _module_digests(cell: Cell) -> dict[str, str]:
+    """Of its `module:name` plug-ins, which this imports: they must be trusted."""
+    names = [name for name in cell.settings.plugin_names if not plugins.file_of(name)]
+    for name in filter(plugins.is_reference, names):
+        with contextlib.suppress(InputError):  # the cell fails on its own
+            plugins.load(name)
+    return plugins.digests(names)
+
+
+def _require_alike(study: Study, cell: Cell, sibling: Cell | None, now: dict[str, str]) -> None:
+    if sibling and (files := _changed(now, study.folder(sibling).fingerprints())):
+        raise InputError(
+            f"This study cannot be resumed: {files[0]} has changed, and {cell.name} would be "
+            f"averaged with {sibling.name}. Delete the finished seeds to have them redone."
+        )
 
 
 def require_same_data(study: Study, waiting: list[Cell]) -> None:
@@ -52,12 +70,9 @@ def prepare_to_go_on(study: Study) -> None:
         except InputError:
             continue  # it fails on its own, when its turn comes
         sibling = finished.get(but_for_the_seed(cell))
-        if sibling and (files := _changed(now, study.folder(sibling).fingerprints())):
-            raise InputError(
-                f"This study cannot be resumed: {files[0]} has changed, and {cell.name} would be "
-                f"averaged with {sibling.name}. Delete the finished seeds to have them redone."
-            )
+        _require_alike(study, cell, sibling, now)
         require_trust(cell.settings.plugin_names, study.path)
+        _require_alike(study, cell, sibling, _module_digests(cell))
         before = folder.fingerprints()
         mended = folder.has(FAILURE) and _changed(now, before)
         if damage or mended or not before:

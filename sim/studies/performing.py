@@ -17,17 +17,16 @@ from sim.system.progress import Advance, Progress
 
 def finish(
     study: Study,
-    latest: LatestDataset | None,
+    latest: LatestDataset,
     engine: str,
     ray: RayOptions,
-    shown: bool,
+    shows_progress: bool,
     listeners: Listeners,
+    going_on: bool,
 ) -> Study:
-    """`latest` has the data set that is at hand, and is None for a study that goes on."""
-
-    def perform(study: Study, cells: list[Cell], latest: LatestDataset | None) -> None:
+    def perform(study: Study, cells: list[Cell], going_on: bool) -> None:
         progress_of = _progress_of_cells(progress, study.kind, cells)
-        work = tasks(study, cells, latest or LatestDataset(), going_on=latest is None)
+        work = tasks(study, cells, latest, going_on)
 
         def outlet(cell: Cell) -> Outlet:
             folder, labels = study.folder(cell), {"cell": cell.name, **cell.labels, **cell.tuned}
@@ -46,10 +45,10 @@ def finish(
                 except (InputError, RunError) as error:
                     record_failure(study.folder(task.cell), str(error))
 
-    with Progress(shown) as progress, contextlib.ExitStack() as stack:
+    with Progress(shows_progress) as progress, contextlib.ExitStack() as stack:
         progress.say(f"Writing to {study.path}")
         if cells := [each for each in unfinished(study) if each.is_trial or study.kind != "tune"]:
-            perform(study, cells, latest)
+            perform(study, cells, going_on)
         if study.kind == "tune":
             study = open_study(study.path)
             study.write_results()  # so that they are there if every trial has failed
@@ -57,7 +56,7 @@ def finish(
             prepare_to_go_on(study)
             study.store(is_new=False)
             if cells := [each for each in unfinished(study) if not each.is_trial]:
-                perform(study, cells, None)
+                perform(study, cells, going_on=True)
     study = open_study(study.path)
     study.write_results()
     return study

@@ -17,7 +17,7 @@ from flower_amc.settings import Settings
 from flower_amc.settings.sources import Flat, merge, read_source
 from flower_amc.strategy import Learner
 from flower_amc.threads import computing
-from sim.studies.cells import MOST_CELLS, Cell, each_seed, make_cells
+from sim.studies.cells import Cell, each_seed, make_cells, require_few_cells
 from sim.studies.folder import Study
 from sim.studies.study import cores_per_cell, start
 from sim.system.progress import Progress, duration
@@ -44,7 +44,7 @@ LINKS: dict[str, Flat] = {
     "fixed −10 dB": {"uplink.snr-db": -10},
     "fixed +10 dB": {"uplink.snr-db": 10},
 }
-# The paper does not give the unit of P. A reading's name ends those of its links.
+# The paper does not give the unit of P. Each reading, by what ends the names of its links.
 READINGS: dict[str, Flat] = {"": {}, ", mW": {"uplink.power": "paper"}}
 # Table II of the paper: for each data SNR, the links in the order above.
 PAPER_ACCURACY = {
@@ -61,7 +61,6 @@ ASSUMPTIONS = (
     "The downlink and the relay are ideal, as the paper gives noise for the uplink alone.",
     "Methods train for the same number of batches, summed over clients, with plain SGD.",
     "The paper's 50,000 steps and 50 rounds are FedAvg's 50 rounds × 2 clients × 500 steps.",
-    "BatchNorm statistics are re-estimated on training frames, for each way of inference.",
     "The loss is the mean cross-entropy, without eq. 8's factor 1/d_y.",
 )
 
@@ -128,14 +127,13 @@ QUESTIONS = (
 def _planned(base: Flat, seeds: int) -> list[tuple[Flat, Flat]]:
     table_2 = itertools.product(READINGS, DATA_SNRS_DB, SCHEMES, LINKS)
     conditions = [
-        (scheme, snr_db, link + reading, LINKS[link] | READINGS[reading])
-        for reading, snr_db, scheme, link in table_2
+        (scheme, snr_db, link + ending, LINKS[link] | READINGS[ending])
+        for ending, snr_db, scheme, link in table_2
     ]
     for question in QUESTIONS:
-        for scheme, variant in itertools.product(question.schemes, question.variants):
+        for variant, scheme in itertools.product(question.variants, question.schemes):
             conditions.append((scheme, 10, variant, question.variants[variant]))
-    if len(conditions) * seeds > MOST_CELLS:
-        raise InputError(f"A study holds at most {MOST_CELLS:,} cells.")
+    require_few_cells(len(conditions) * seeds)
     return [
         ({"scheme": scheme, "data.snr-db": snr_db, "case": case}, seeded)
         for scheme, snr_db, case, keys in conditions
@@ -198,7 +196,10 @@ def assumptions_of(study: Study) -> tuple[str, ...]:
         "Uplink noise has variance P·d^−α/γ on each value: at −10 dB, 0.0001 with P in watts and "
         f"0.1 with P in mW. P is in {unit_of_p(settings)} unless said."
     )
-    return (size, noise, *ASSUMPTIONS)
+    # Format 1 re-estimated FedAvg's alone.
+    whose = "Each method's" if settings.recalibrate else "FedAvg's"
+    statistics = f"{whose} BatchNorm statistics are re-estimated on training frames unless said."
+    return (size, noise, statistics, *ASSUMPTIONS)
 
 
 def unit_of_p(settings: Settings) -> str:

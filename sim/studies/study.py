@@ -12,11 +12,12 @@ from flower_amc.run_state import own_run_state
 from flower_amc.settings import Settings
 from flower_amc.settings.sources import anchor_paths, flatten, locate, merge, read_source
 from sim.engines.ray_session import RayOptions, ray_session
-from sim.runs.folder import Run, claimed, new_folder_path
+from sim.runs.folder import Run, new_folder_path
 from sim.runs.job import prepare
-from sim.runs.launch import check_engine, resume_run
+from sim.runs.launch import check_engine
 from sim.runs.listeners import Listeners, OnRow
 from sim.runs.longer import require_a_length
+from sim.runs.run import resume_run
 from sim.studies import tuning
 from sim.studies.cells import Cell, Plan, SweepTable, combinations, make_cells
 from sim.studies.extending import made_longer, widened
@@ -24,6 +25,7 @@ from sim.studies.folder import Study, is_study, open_study
 from sim.studies.going_on import prepare_to_go_on
 from sim.studies.performing import finish
 from sim.studies.tasks import unfinished
+from sim.system.files import claimed
 from sim.system.progress import Progress
 
 PAPER_METHODS = ("split", "fedavg", "central")
@@ -138,7 +140,7 @@ def start(
     out: str | Path | None,
     engine: str,
     ray_address: str | None,
-    shown: bool,
+    shows_progress: bool,
     plan: Plan | None = None,
     listeners: Listeners | None = None,
 ) -> Study:
@@ -166,7 +168,9 @@ def start(
     with claimed(study.path, new=True):
         study.store()
         ray = RayOptions.at(ray_address)
-        return finish(study, latest, engine, ray, shown, listeners or Listeners())
+        return finish(
+            study, latest, engine, ray, shows_progress, listeners or Listeners(), going_on=False
+        )
 
 
 @own_run_state()
@@ -208,4 +212,4 @@ def resume(
             study = made_longer(study, lengths, Progress(progress).say)
         if seeds or over or lengths:
             study.store(is_new=False)
-        return finish(study, None, engine, ray, progress, listeners)
+        return finish(study, LatestDataset(), engine, ray, progress, listeners, going_on=True)

@@ -80,7 +80,7 @@ def searches(study: Study) -> list[Search]:
         runs = [study.runs[cell.name] for cell in cells if cell.name in study.runs]
         scores = [run.result["validation_accuracy"] for run in runs]
         mean = statistics.fmean(scores) if len(runs) == len(cells) else None
-        labels = {key: value for key, value in cells[0].labels.items() if key != "seed"}
+        labels = cells[0].conditions
         found.setdefault(repr(labels), Search(labels, [])).candidates.append(Candidate(cells, mean))
     return list(found.values())
 

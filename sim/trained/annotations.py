@@ -9,7 +9,7 @@ from flower_amc.data.formats.recordings import Stretch
 from flower_amc.data.formats.sigmf import META, OUR_NAME
 from flower_amc.errors import InputError
 from sim.runs import formats
-from sim.runs.folder import write_atomically
+from sim.system.files import write_atomically
 
 
 def require_annotatable(catalog: Catalog, out: Path) -> None:

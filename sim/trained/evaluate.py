@@ -11,14 +11,8 @@ from flower_amc.threads import computing
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
 from sim.studies.idle_keys import require_effect
-from sim.trained.model import (
-    as_clients_have,
-    changed,
-    load_method,
-    load_model,
-    personal_models,
-    unseen_data,
-)
+from sim.trained.conditions import as_clients_have, changed, unseen_data
+from sim.trained.model import load_method, load_model, personal_models
 
 
 def evaluate(run: Run, over: Mapping[str, Any]) -> list[dict[str, Any]]:

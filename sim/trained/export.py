@@ -10,7 +10,8 @@ import torch
 
 from flower_amc import plugins
 from flower_amc.errors import InputError, RunError
-from sim.runs.folder import Run, write_atomically
+from sim.runs.folder import Run
+from sim.system.files import write_atomically
 from sim.trained.model import link_statistics, load_model
 
 

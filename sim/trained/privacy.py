@@ -27,14 +27,8 @@ from flower_amc.randomness import seeded_globals
 from flower_amc.strategy.inference import Inference, Trained
 from sim.runs.folder import Run
 from sim.studies.cells import combinations
-from sim.trained.model import (
-    as_clients_have,
-    changed,
-    load_method,
-    load_model,
-    personal_models,
-    unseen_data,
-)
+from sim.trained.conditions import as_clients_have, changed, unseen_data
+from sim.trained.model import load_method, load_model, personal_models
 
 ATTACK_STEPS = 300
 _MOST_KNOWN_FRAMES = 1500
@@ -121,16 +115,16 @@ def is_attackable(run: Run) -> bool:
 
 
 def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
-    model, trained = load_model(run, with_link=True)
-    model, method = model.cpu(), load_method(run)
-    if trained.view == "raw":
+    model, as_trained = load_model(run, with_link=True)
+    model, trained = model.cpu(), load_method(run)
+    if as_trained.view == "raw":
         raise InputError("privacy measures what is told of a constellation: it needs radio frames.")
     owners, model_of = personal_models(run, model)  # client 0's comes last, and is attacked
     leaks = []
     for keys in combinations(over):
-        settings = changed(trained.settings, keys).model_copy(update={"device": "cpu"})
+        settings = changed(as_trained.settings, keys).model_copy(update={"device": "cpu"})
         dataset = as_clients_have(run, unseen_data(run, settings), settings, bool(owners))
-        blueprint = Blueprint(settings, trained.classes, dataset.frame_length)
+        blueprint = Blueprint(settings, as_trained.classes, dataset.frame_length)
         known, target = (
             dataset.validation[:_MOST_KNOWN_FRAMES],
             dataset.test[:_MOST_TARGET_FRAMES],
@@ -138,13 +132,13 @@ def measure_privacy(run: Run, over: Mapping[str, Any]) -> list[Leak]:
         if np.bincount(target.labels).max() < LEAST_FRAMES_A_CLASS:
             raise InputError("Measuring privacy needs at least four test frames of one class.")
         with seeded_globals(settings.seed, "attack"):
-            leak = _attack(model, blueprint, method, known, target)
+            leak = _attack(model, blueprint, trained, known, target)
         accuracy = tally_models(
-            model_of, owners, dataset.test, blueprint, method
+            model_of, owners, dataset.test, blueprint, trained
         ).accuracy_over_link
         leaks.append(
             Leak(
-                {**keys, "cut": method.cut, "accuracy_over_link": accuracy, **leak.row},
+                {**keys, "cut": trained.cut, "accuracy_over_link": accuracy, **leak.row},
                 leak.pictures,
             )
         )

@@ -122,7 +122,7 @@ def test_each_tensor_gets_keyed_noise_of_its_own_power():
     sent = {"a": torch.randn(9000) + 3, "b": 7 * torch.randn(90, 99), "c": torch.randn(9000) / 5}
     there = {name: tensor.to(second.DEVICE) for name, tensor in sent.items()}
     downlink = Transmission(build({"downlink.snr-db": 10}), "downlink", 0)
-    first, again, other = (send(there, downlink._replace(time=t))[0] for t in ("1", "1", "2"))
+    first, again, other = (send(there, downlink._replace(exchange=t))[0] for t in ("1", "1", "2"))
     for name, tensor in sent.items():
         assert (first[name].cpu() - tensor).square().mean().item() == pytest.approx(
             tensor.var().item() / 10, rel=0.06

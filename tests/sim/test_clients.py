@@ -12,7 +12,7 @@ from flower_amc.errors import InputError
 from flower_amc.metrics import scoring
 from flower_amc.settings.sources import build
 from flower_amc.signals.symmetry import turned_at_random
-from sim.reports import summary
+from sim.reports.groups import groups_of
 from sim.reports.remarks import remarks_on
 from sim.studies.folder import open_study
 
@@ -102,7 +102,7 @@ def test_a_remark_names_skew_only_where_there_is_some(train):
     keys |= {"data.frames-per-class": 100, "data.alpha": 0.01}
     for partition in ("iid", "dirichlet"):
         study = open_study(train("fedavg", keys | {"data.partition": partition}).path)
-        assert ("skew" in remarks_on(summary.groups_of(study))[0]) == (partition != "iid")
+        assert ("skew" in remarks_on(groups_of(study))[0]) == (partition != "iid")
 
 
 def test_each_client_can_have_a_file(train, tmp_path, cli, tiny_file):

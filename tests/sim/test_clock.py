@@ -16,9 +16,10 @@ from flower_amc.models import Blueprint
 from flower_amc.run_state import run_state
 from flower_amc.settings import load_settings
 from flower_amc.strategy import Learner
-from sim.reports import summary
+from sim.reports.groups import groups_of
 from sim.reports.latency import latency_of
 from sim.reports.remarks import remarks_on
+from sim.reports.wording import held_equal
 from sim.studies.folder import open_study
 from strategies.split import SplitAMC
 
@@ -115,6 +116,11 @@ def test_a_sum_in_the_air_takes_one_airtime_once_the_slowest_is_ready(timed):
     assert run.result["clock_s"] == pytest.approx(2 * (LOWER + UPPER + 20 * STEP + 1300 / RATE))
 
 
+def test_a_round_whose_first_reply_is_late_leaves_the_model_unchanged(timed):
+    result = timed("split", {"deadline-s": 1e-9}).result
+    assert (result["steps"], result["rounds_unchanged"]) == (0, result["rounds"])
+
+
 def test_a_replayed_forward_pass_costs_nothing(timed, monkeypatch):
     expected, step_on = timed("split").result["clock_s"], SplitAMC.step_on
     monkeypatch.setattr(
@@ -131,9 +137,7 @@ def test_a_late_clients_traffic_is_booked_and_its_reply_unused(timed, weights, m
     keys = {"devices.gflops": [1, 1e-6, 1], "link.kind": "ideal"}
     late = timed(method, keys | {"deadline-s": 5})
     assert (late.result["clock_s"], late.result["late_replies"]) == (10, 2)
-    assert "2 replies missed the deadline" in " ".join(
-        remarks_on(summary.groups_of(open_study(late.path)))
-    )
+    assert "2 replies missed the deadline" in " ".join(remarks_on(groups_of(open_study(late.path))))
     monkeypatch.setattr("flower_amc.strategy.Round.is_in", lambda self, client: client != 1)
     absent = timed(method, keys)
     if method != "splitfed-v2":  # whose order is drawn among those present
@@ -175,8 +179,8 @@ def test_a_budget_takes_the_place_of_batches(tiny_file, tmp_path):
         result = study.runs[name].result
         assert 0.02 <= result["clock_s"] < 0.02 * (1 + 1.1 / (result["rounds"] - 1))
         assert 9 <= len(study.runs[name].history) <= 10 < result["rounds"]
-    groups = summary.groups_of(study)
-    assert "a budget of 0.02 s" in summary.held_equal(groups).partition("Not equal")[0]
+    groups = groups_of(study)
+    assert "a budget of 0.02 s" in held_equal(groups).partition("Not equal")[0]
     assert study.runs["central"].result["steps"] == 600
     assert any("central stopped after 600 rounds" in line for line in remarks_on(groups))
 

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import sim
 from flower_amc.errors import InputError, RunError
-from sim.reports import summary
+from sim.reports.groups import groups_of
 from sim.reports.tables import remarks_on_edges, tables_of
 from sim.runs import formats
 from sim.runs.loop import Loop
@@ -113,11 +113,11 @@ def test_tune_chooses_by_validation_and_scores_fresh_seeds_alone(keys, tmp_path)
         assert (final["lr"], final["strategy.mu"]) == ("0.1", best["strategy.mu"])
         assert study.runs[final["cell"]].settings.lr == float(best["lr"])
     assert "best lr, 0.1, is the highest" in remarks_on_edges(study)[0]
-    tables = {table.name: table for table in tables_of(study, summary.groups_of(study))}
+    tables = {table.name: table for table in tables_of(study, groups_of(study))}
     assert (len(tables["accuracy"].rows), tables["differences"].rows[0][-1]) == (2, 2)
     wider = sim.resume(study.path, over={"lr": [1e30]}, seeds=3, **HERE)
     assert not any("best lr" in line for line in remarks_on_edges(wider))
-    assert [len(group.runs) for group in summary.groups_of(wider)] == [3, 3]
+    assert [len(group.runs) for group in groups_of(wider)] == [3, 3]
 
 
 def test_what_a_round_logs_reaches_the_history_the_tables_and_every_listener(keys, tmp_path):

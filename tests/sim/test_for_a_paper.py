@@ -15,7 +15,7 @@ from scipy import stats
 
 import sim
 from flower_amc.errors import InputError
-from sim.reports import summary
+from sim.reports.groups import groups_of
 from sim.reports.headline import headline
 from sim.reports.remarks import remarks_on
 from sim.reports.spread import with_interval
@@ -129,8 +129,19 @@ def with_scores(group, accuracies):
     return replace(group, runs=changed)
 
 
+def test_the_headline_ranks_one_methods_settings_by_the_validation_frames(study):
+    def scored(group, test, validation):
+        figures = {"accuracy": test, "validation_accuracy": validation}
+        runs = {seed: replace(run, result=run.result | figures) for seed, run in group.runs.items()}
+        return replace(group, runs=runs)
+
+    first, second = groups_of(study)[:2]
+    (told,) = headline([scored(first, 90, 70), scored(second, 80, 75)])
+    assert re.search("first on the validation frames: it scores 80.0 .*trails .* by 10.0", told)
+
+
 def test_the_headline_tells_a_lead_from_a_tie_and_one_collapse_is_remarked_on(study):
-    split, fedavg, _ = summary.groups_of(study)[::3]
+    split, fedavg, _ = groups_of(study)[::3]
     (clear,) = headline([with_scores(split, [80, 81, 82]), with_scores(fedavg, [90, 91.5, 91.5])])
     assert re.search(
         "fedavg is first.*leads split by 10.0 points, beyond.*uplink analog -10 dB", clear

@@ -6,8 +6,9 @@ import torch
 import sim
 from flower_amc.errors import InputError
 from flower_amc.settings import load_settings
-from sim.reports import summary
+from sim.reports.groups import groups_of
 from sim.reports.remarks import remarks_on
+from sim.reports.wording import held_equal
 from sim.studies import study as studies
 
 
@@ -22,15 +23,15 @@ def test_a_files_keys_reach_every_method_of_a_comparison(tiny_file, tmp_path, we
     methods, out = ["fedavg", "fedprox"], tmp_path / "c"
     study = sim.compare(tiny_file, {"strategy.mu": 0}, methods=methods, engine="inline", out=out)
     torch.testing.assert_close(*map(weights, study.runs.values()), rtol=0, atol=0)
-    groups = summary.groups_of(study)
+    groups = groups_of(study)
     assert "These ended with identical models: fedavg; fedprox." in remarks_on(groups)
-    assert summary.held_equal(groups).endswith("18 training batches. Not equal: traffic and power.")
+    assert held_equal(groups).endswith("18 training batches. Not equal: traffic and power.")
 
 
 def test_held_equal_names_what_differs(tiny, tmp_path):
     keys = tiny | {"recalibrate": None, "rounds": 1}
     study = sim.compare("quick", keys, methods=["split", "fedavg"], engine="inline", out=tmp_path)
-    unequal = summary.held_equal(summary.groups_of(study)).partition("Not equal")[2]
+    unequal = held_equal(groups_of(study)).partition("Not equal")[2]
     assert "local-steps: split 1, fedavg 2" in unequal
     assert "BatchNorm" not in unequal
     assert "training batches (1 to 4)" in unequal

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ import torch
 import sim
 from flower_amc.data import load_dataset
 from flower_amc.errors import InputError
-from sim.trained.model import changed, load_model, unseen_data
+from sim.trained.conditions import changed, unseen_data
+from sim.trained.model import load_model
 
 MODEL = """from torch import nn
 open(__file__ + ".ran", "a").close() if RECORDS else None
@@ -120,6 +122,53 @@ def test_a_project_that_was_moved_goes_on(cli, project, tmp_path, weights):
     torch.testing.assert_close(weights(second), weights(tmp_path / "second seed"), rtol=0, atol=0)
     (moved / "runs/one/result.json").unlink()
     assert sim.resume(moved / "runs/one", engine="inline").accuracy == row["accuracy"]
+
+
+def test_seeds_can_be_added_to_a_project_that_was_moved(project, tmp_path):
+    moved = shutil.move(project, tmp_path / "elsewhere")
+    assert len(sim.resume(moved / "runs/s", seeds=3, engine="inline", progress=False).runs) == 3
+
+
+def test_an_edit_reaches_no_study_that_is_under_way_but_the_next_call(project):
+    def edit(row):
+        (project / "m.py").write_text(f"RECORDS = False\n{MODEL.replace('ReLU', 'Tanh')}")
+
+    def activation(settings):
+        return type(sim.blueprint(settings).build()[0][2])
+
+    settings = sim.open_run(project / "runs/one").settings
+    assert activation(settings) is torch.nn.ReLU
+    study = sim.resume(project / "runs/s", seeds=3, engine="inline", progress=False, on_row=edit)
+    copies = {file.name for file in study.path.glob("*/plugin-*.py")}
+    assert (len(study.runs), len(copies)) == (3, 1)
+    assert activation(settings) is torch.nn.Tanh
+
+
+def test_the_flower_engine_refuses_other_files_than_the_runs(project, tmp_path):
+    copy = shutil.copytree(project, tmp_path / "copy")
+    (copy / "runs/one/result.json").unlink()
+    np.savez(project / "a.npz", X=NOISE[::-1], y=LABELS)
+    with pytest.raises(InputError, match=r"would read another .*a\.npz"):
+        sim.resume(copy / "runs/one", engine="flower")
+
+
+def test_a_model_needs_trust_even_if_a_strategy_key_names_it_too(project, tmp_path, monkeypatch):
+    run = sim.open_run(project / "runs/one")
+    settings = run.settings.model_copy(update={"strategy": {"x": run.settings.model.name}})
+    run = replace(run, settings=settings, result=run.result | {"crossings": []})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
+    with pytest.raises(InputError, match="flower-amc trust"):
+        load_model(run, with_link=True)
+
+
+def test_seeds_are_not_added_once_a_plugin_module_was_edited(tiny, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (module := tmp_path / "edited_model.py").write_text(f"RECORDS = False\n{MODEL}")
+    keys = tiny | {"model.name": "edited_model:net"}
+    study = sim.sweep("quick", keys, engine="inline", out=tmp_path / "s", progress=False)
+    module.write_text(module.read_text().replace("ReLU", "Tanh"))
+    with pytest.raises(InputError, match="edited_model has changed"):
+        sim.resume(study.path, seeds=2, engine="inline")
 
 
 def test_a_study_whose_file_was_made_anew_at_the_same_size_is_refused(project):

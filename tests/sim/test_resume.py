@@ -12,7 +12,8 @@ import pytest
 import sim
 from flower_amc.errors import InputError, RunError
 from flower_amc.strategy.checkpoint import load
-from sim.runs import folder, formats
+from sim.runs import formats
+from sim.system.files import claimed
 from strategies import BUILT_IN
 
 HARD = {"checkpoint-seconds": 0, "eval-every": 2, "rounds": 5, "clients": 3, "dropout": 0.3}
@@ -101,7 +102,7 @@ def test_a_run_is_never_overwritten_and_has_one_writer(train):
     run = train()
     with pytest.raises(InputError, match="never overwritten"):
         sim.run(run.settings, out=run.path, engine="inline")
-    with folder.claimed(run.path, new=False), pytest.raises(InputError, match="Another process"):
+    with claimed(run.path, new=False), pytest.raises(InputError, match="Another process"):
         sim.resume(run.path)
 
 

@@ -7,10 +7,11 @@ import pytest
 from scipy import stats
 
 import sim
+from flower_amc.data import loading
 from flower_amc.errors import InputError
 from sim.reports import paper, summary
+from sim.reports.groups import groups_of
 from sim.reports.remarks import remarks_on
-from sim.reports.summary import groups_of
 from sim.reports.table import Table
 from sim.studies import reproduce as reproduction
 from sim.studies import study as studies
@@ -40,7 +41,7 @@ def test_failed_and_diverged_cells_are_recorded_and_the_rest_go_on(sweep):
     assert [row["status"] for row in rows] == ["diverged", "failed", "done", "failed"]
     assert float(rows[0]["accuracy"]) == pytest.approx(100 / 3)
     assert "more clients" in rows[1]["error"]
-    assert "diverged" in remarks_on(summary.groups_of(study))[0]
+    assert "diverged" in remarks_on(groups_of(study))[0]
 
 
 def test_differences_are_paired_by_seed(sweep):
@@ -49,7 +50,7 @@ def test_differences_are_paired_by_seed(sweep):
         [row["accuracy"] for row in study.rows if row["method"] == m] for m in ("split", "central")
     )
     low, high = stats.ttest_rel(a, b).confidence_interval()
-    (row,) = summary.difference_table(summary.groups_of(study)).rows
+    (row,) = summary.difference_table(groups_of(study)).rows
     assert row[1] == f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
 
 
@@ -73,8 +74,8 @@ def test_a_case_without_a_name_runs_and_prints_in_an_ascii_locale(shell, tiny_fi
 
 
 def test_a_fault_that_all_seeds_share_is_found_on_one_data_set(sweep, monkeypatch):
-    loads, load = [], studies.load_dataset
-    monkeypatch.setattr(studies, "load_dataset", lambda s: loads.append(s.seed) or load(s))
+    loads, load = [], loading.generate
+    monkeypatch.setattr(loading, "generate", lambda *given: loads.append(given[1]) or load(*given))
     for keys, message in (({"model.name": "resnet"}, "'resnet18'"), ({"model.cut": 9}, "1 to 4")):
         with pytest.raises(InputError, match=message):
             sweep({}, seeds=200, **keys)
@@ -142,13 +143,20 @@ def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path):
         monkeypatch.setattr(module, "DATA_SNRS_DB", (5,))
         monkeypatch.setattr(module, "SCHEMES", {"SplitAMC(1,3)": {"method": "split"}})
         monkeypatch.setattr(module, "QUESTIONS", ())
+    monkeypatch.setattr(reproduction, "READINGS", {"": {}})
+    for link in ("fading −10 dB", "fading +10 dB"):  # scoring under fading takes many repeats
+        monkeypatch.setitem(reproduction.LINKS, link, {"uplink.fading": "none"})
     keys = {"steps": 2, "model.width": 1, "batch-size": 4, "data.frames-per-class": 20, "seed": 4}
     study = reproduction.reproduce("quick", keys, seeds=2, engine="inline", out=tmp_path / "r")
     first, second = list(study.runs.values())[:2]
     assert (first.settings.seed, second.settings.seed) == (4, 5)
     assert first.result["accuracy"] != second.result["accuracy"]
     mean = (first.result["accuracy"] + second.result["accuracy"]) / 2
-    assert paper.paper_tables(groups_of(study))[0].records[0]["accuracy %"] == pytest.approx(mean)
+    assert paper.paper_tables(study)[0].records[0]["accuracy %"] == pytest.approx(mean)
+    for run in list(study.runs.values())[1:4]:
+        (run.path / "result.json").unlink()
+    _, _, short, failed, *_ = paper.paper_tables(sim.open_study(study.path))[0].rows[0]
+    assert ("(1 of 2 seeds)" in short, failed.startswith("failed")) == (True, True)
 
 
 def test_latency_payloads_agree_with_a_runs_ledger(cli, train, tiny_file):

@@ -9,7 +9,8 @@ import torch
 import sim
 from flower_amc.data import load_dataset
 from sim.trained import privacy
-from sim.trained.model import changed, load_model, unseen_data
+from sim.trained.conditions import changed, unseen_data
+from sim.trained.model import load_model
 
 LEARNS = {
     "model.name": "deepset",
