@@ -40,7 +40,7 @@ def partition(train: Frames, data: DataSettings, clients: int, seed: int) -> lis
         members = clients + np.flatnonzero(groups[clients:] == group)
         shares = rng.dirichlet(np.full(clients, data.alpha))
         owner[members] = rng.choice(clients, len(members), p=shares)
-    return np.split(rows[np.argsort(owner, kind="stable")], np.cumsum(np.bincount(owner))[:-1])
+    return [rows[places] for places in _by_owner(owner, clients)]
 
 
 def _by_owner(owners: np.ndarray, clients: int) -> list[np.ndarray]:

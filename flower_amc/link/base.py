@@ -75,7 +75,10 @@ class Link:
     @property
     def rate_bps(self) -> float:
         """The Shannon rate BW·log2(1 + γ)."""
-        return self.hop.bandwidth_hz * math.log1p(self.snr) / math.log(2)
+        return self._capacity_bps(self.snr)
+
+    def _capacity_bps(self, snr: float) -> float:
+        return self.hop.bandwidth_hz * math.log1p(snr) / math.log(2)
 
     def analog_usage(self, values: float, mean_square: float = 1.0) -> Usage:
         """Two real values a channel use."""

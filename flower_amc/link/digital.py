@@ -42,7 +42,7 @@ class DigitalLink(Link):
     @property
     def rate_bps(self) -> float:
         gain = self.flat_gain if self.hop.rate == "instant" else 1.0
-        return self.hop.bandwidth_hz * math.log1p(self.snr * (gain or 1.0)) / math.log(2)
+        return self._capacity_bps(self.snr * (gain or 1.0))
 
     @property
     def is_out(self) -> bool:

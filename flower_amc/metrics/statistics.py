@@ -125,7 +125,7 @@ def moments(
 def _over_link(
     model: Any, inference: Inference, frames: Batch, client: int | None, given: Weights
 ) -> Moments:
-    settings, cuts, parts = inference.blueprint.settings, inference.cuts, []
+    settings, cuts, parts = inference.blueprint.settings, inference.trained.cuts, []
     differ = settings.uplink.client_distances_m or any(dict(settings.cell).values())
     size = _FRAMES_A_SENDER if differ and client is None else settings.batch_size
     for at, start in enumerate(range(0, len(frames.labels), size)):

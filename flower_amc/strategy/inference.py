@@ -46,9 +46,13 @@ class Trained:
     statistics: Weights = field(default_factory=dict)  # BatchNorm's, where the link changes them
 
     @property
+    def cuts(self) -> list[int]:
+        """The stages before each crossing."""
+        return [int(crossing.partition(":")[2]) for crossing in self.crossings]
+
+    @property
     def cut(self) -> int:
-        """The stages before the first crossing."""
-        return int(self.crossings[0].partition(":")[2])
+        return self.cuts[0]
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,6 @@ class Inference:
         self.blueprint = replace(blueprint, settings=blueprint.settings.model_copy(update=hops))
         self.trained, self.model = trained, copy.deepcopy(model)
         self.hops = [crossing.partition(":")[0] for crossing in trained.crossings]
-        self.cuts = [int(crossing.partition(":")[2]) for crossing in trained.crossings]
         self._learners: dict[tuple, Learner] = {}
         self.method = trained.method.__new__(trained.method)
         vars(self.method)["learner"] = lambda stages=slice(None): self.learner(stages, True)
@@ -160,7 +163,7 @@ class Inference:
 
     def _plainly(self, round: OneBatchRound) -> Tensor:
         """Through the model's stages, and over each hop that the method names."""
-        cuts = self.cuts
+        cuts = self.trained.cuts
         passage = HeldOutPassage(
             self.blueprint.settings, round.clients[0], RecordDict(), round.stamp
         )

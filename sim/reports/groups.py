@@ -50,6 +50,12 @@ class Group:
         values = self.values(lambda result: result[key])
         return values if len(values) == len(self.runs) else []
 
+    def gaps_to(self, other: "Group", key: str) -> list[float]:
+        """Its figure less the other's, for each seed in which both have it."""
+        both = [seed for seed in self.runs if seed in other.runs]
+        pairs = [(self.runs[seed].result[key], other.runs[seed].result[key]) for seed in both]
+        return [own - others for own, others in pairs if None not in (own, others)]
+
     def total(self, cost: str) -> float | None:
         """Over all hops, as the mean over seeds."""
         return self.mean(lambda result: link_total(result, cost))

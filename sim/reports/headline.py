@@ -28,8 +28,7 @@ class Contest(NamedTuple):
 
     def lead(self) -> tuple[float, float | None]:
         """Over the second, paired by seed, and the half width of its interval."""
-        a, b = (group.runs for group in self.ranked[:2])
-        gaps = [a[seed].result[self.key] - b[seed].result[self.key] for seed in a if seed in b]
+        gaps = self.ranked[0].gaps_to(self.ranked[1], self.key)
         mean, half_width = mean_interval(gaps or [0.0])
         return -mean if self.key == _TIME else mean, half_width
 

@@ -132,18 +132,9 @@ def difference_table(groups: list[Group]) -> Table | None:
     rows = []
     for conditions, members in alike.items():
         for a, b in itertools.combinations(members, 2):
-            pairs = [
-                (a.runs[seed].result, b.runs[seed].result) for seed in a.runs if seed in b.runs
-            ]
-            gaps = [
-                with_interval(
-                    (x[key] - y[key] for x, y in pairs if None not in (x[key], y[key])), "+.1f"
-                )
-                for key in ("accuracy", "accuracy_over_link")
-            ]
-            rows.append(
-                [f"{a.labels['method']} − {b.labels['method']}", *conditions, *gaps, len(pairs)]
-            )
+            keys, seeds = ("accuracy", "accuracy_over_link"), len(a.runs.keys() & b.runs.keys())
+            gaps = [with_interval(a.gaps_to(b, key), "+.1f") for key in keys]
+            rows.append([f"{a.labels['method']} − {b.labels['method']}", *conditions, *gaps, seeds])
     columns = ["methods", *list(groups[0].labels)[1:], "accuracy", "over link", "seeds"]
     title = "Differences in points, paired by seed"
     return Table("differences", title, columns, rows) if rows else None
