@@ -9,6 +9,7 @@ from scipy import stats
 import sim
 from flower_amc.data import loading
 from flower_amc.errors import InputError
+from flower_amc.metrics import over_link
 from sim.reports import paper, summary
 from sim.reports.groups import groups_of
 from sim.reports.remarks import remarks_on
@@ -108,7 +109,15 @@ def test_the_ceiling_study_measures_the_presets_as_shipped(root, monkeypatch):
         )
 
 
-def test_reproduce_makes_every_table_and_figure(cli):
+@pytest.fixture
+def few_fades(monkeypatch):
+    """A score of three frames would send each a hundred times."""
+    rough = {"STANDARD_ERROR": 1, "_LEAST_FADES": 1, "_LEAST_DEGREES_OF_FREEDOM": 1}
+    for name, value in rough.items():
+        monkeypatch.setattr(over_link, name, value)
+
+
+def test_reproduce_makes_every_table_and_figure(cli, few_fades):
     keys = [
         "steps=2",
         "threads.server=1",
@@ -138,14 +147,12 @@ def test_reproduce_makes_every_table_and_figure(cli):
     assert "failed" not in (report / "report.html").read_text()
 
 
-def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path):
+def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path, few_fades):
     for module in (reproduction, paper):
         monkeypatch.setattr(module, "DATA_SNRS_DB", (5,))
         monkeypatch.setattr(module, "SCHEMES", {"SplitAMC(1,3)": {"method": "split"}})
         monkeypatch.setattr(module, "QUESTIONS", ())
     monkeypatch.setattr(reproduction, "READINGS", {"": {}})
-    for link in ("fading −10 dB", "fading +10 dB"):  # scoring under fading takes many repeats
-        monkeypatch.setitem(reproduction.LINKS, link, {"uplink.fading": "none"})
     keys = {"steps": 2, "model.width": 1, "batch-size": 4, "data.frames-per-class": 20, "seed": 4}
     study = reproduction.reproduce("quick", keys, seeds=2, engine="inline", out=tmp_path / "r")
     first, second = list(study.runs.values())[:2]
