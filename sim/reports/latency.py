@@ -15,6 +15,7 @@ from flower_amc.settings import Settings
 from sim.reports.canvas import COLOURS, Picture, log_scale, panels, styled
 from sim.reports.table import Table, number
 
+_HATCHES = "", "//", "..", "xx"  # so that bars differ in grey too
 FIGURE_5 = {"uplink.snr-db": 10, "rounds": 50}
 RATIOS = (0.1, 1.0, 10.0)
 
@@ -75,9 +76,8 @@ class Latency:
         figure, (axes,) = panels(1, 1, (6.0, 3.2))
         for index, row in enumerate(rows):
             places = np.arange(len(self.ratios)) + 0.8 * ((index + 0.5) / len(rows) - 0.5)
-            bars = axes.bar(
-                places, row["latency_s"], 0.8 / len(rows), color=COLOURS[index], label=row["scheme"]
-            )
+            style = {"color": COLOURS[index], "hatch": _HATCHES[index], "edgecolor": "white"}
+            bars = axes.bar(places, row["latency_s"], 0.8 / len(rows), label=row["scheme"], **style)
             axes.bar_label(bars, [number(s, ".3g") for s in row["latency_s"]], size=7)
         axes.set_xticks(range(len(self.ratios)), [f"{ratio:g} : 1" for ratio in self.ratios])
         axes.set(xlabel="τ_comp : τ_comm", ylabel="latency (s)")

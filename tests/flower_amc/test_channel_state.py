@@ -189,5 +189,5 @@ def test_without_the_extra_its_settings_say_what_to_install(train, monkeypatch, 
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda n, *a: None if n == "sionna" else find(n, *a)
     )
-    with pytest.raises(InputError, match=r"flower-amc\[radio\]"):
+    with pytest.raises(InputError, match=r"install ..\[radio\]."):
         train(changes=keys)

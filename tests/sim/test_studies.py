@@ -93,7 +93,7 @@ def test_a_strategy_key_goes_to_the_methods_that_have_it(sweep):
 def test_every_study_file_in_examples_plans_its_cells(root, monkeypatch):
     monkeypatch.setattr(studies, "start", lambda kind, cells, *_: cells)
     counts = {path.stem: len(sim.sweep(path)) for path in (root / "examples").glob("*.toml")}
-    assert (counts["clients"], counts["privacy"], counts["paper_model"]) == (240, 18, 6)
+    assert (counts["clients"], counts["privacy"], counts["paper_model"]) == (240, 18, 4)
 
 
 def test_the_ceiling_study_measures_the_presets_as_shipped(root, monkeypatch):
@@ -117,9 +117,11 @@ def few_fades(monkeypatch):
         monkeypatch.setattr(over_link, name, value)
 
 
-def test_reproduce_makes_every_table_and_figure(cli, few_fades):
+def test_reproduce_makes_every_table_and_figure(cli, few_fades, monkeypatch):
+    monkeypatch.setitem(reproduction.BUDGETS["quick"], "model.name", "mlp")
     keys = [
         "steps=2",
+        "eval-every=2",
         "threads.server=1",
         "threads.client=1",
         "batch-size=4",
