@@ -93,7 +93,7 @@ def _carry(
     own_draw, drawn = link.draw_gain, [lambda rng: link.gain]
     if not isinstance(link, DigitalLink):  # a `carry` that draws its fade gets the one on record
         vars(link)["draw_gain"] = lambda rng: (drawn.pop() if drawn else own_draw)(rng)
-    # A plug-in might write to what it is given, or to the same buffer next exchange.
+    # A plug-in might write to what it is given, or to the same buffer next time.
     arrived, usage = link.carry([tensor.clone() for tensor in values], rng)
     vars(link)["draw_gain"] = own_draw
     count = sum(map(torch.numel, values))

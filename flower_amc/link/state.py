@@ -12,7 +12,7 @@ from flower_amc.settings import Hop
 if TYPE_CHECKING:
     from flower_amc.link.base import Link
 
-_LOOKS_A_FADE = 8  # how often in a coherence exchange a sender in outage tries again
+_LOOKS_A_FADE = 8  # how often in a coherence time a sender in outage tries again
 _PATHS_AT_ONCE = 1024
 
 
@@ -55,7 +55,7 @@ class ChannelState:
         """The link's gain now, for each of `frames`. It sets the link's `subcarriers`."""
         hop, keyed = link.hop, self.seed is not None
         if link.draws_its_own or not hop.fading.startswith("tdl"):
-            if keyed and link.draws_its_own:  # a plug-in's fade holds for a coherence exchange
+            if keyed and link.draws_its_own:  # a plug-in's fade holds for a coherence time
                 block = self.at_s // hop.coherence_s if hop.coherence_s else 0
                 rng = generator(*self._key(hop), link.client, block)
             elif keyed and hop.fading != "none":
