@@ -12,19 +12,27 @@ from pathlib import Path
 import numpy as np
 from run import print_table, spread
 
-FLOWER_AMC = Path(sys.executable).with_name("flower-amc")
 MODELS = "resnet18", "cnn1d", "pet-cgdnn", "deepset", "deepset-invariant", "cosines", "mlp"
+
+
+def clocked(program, *words, cwd=None):
+    """Its seconds and what it printed."""
+    command, start = (
+        [Path(sys.executable).with_name(program), *map(str, words)],
+        time.perf_counter(),
+    )
+    done = subprocess.run(command, cwd=cwd, capture_output=True)
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    print(*words, f"{(seconds := time.perf_counter() - start):.1f} s", file=sys.stderr)
+    return seconds, done.stdout
 
 
 def timed(*words, **keys):
     """Its seconds and its result."""
     changes = [f"--set={key}={value}" for key, value in keys.items()]
-    start = time.perf_counter()
-    done = subprocess.run([FLOWER_AMC, *map(str, words), *changes, "--json"], capture_output=True)
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    print(*words, *changes, f"{(seconds := time.perf_counter() - start):.1f} s", file=sys.stderr)
-    return seconds, json.loads(done.stdout)
+    seconds, printed = clocked("flower-amc", *words, *changes, "--json")
+    return seconds, json.loads(printed)
 
 
 def trained(folder, *words, **keys):
@@ -113,11 +121,8 @@ def studies(folder):
         keys, study = sized(times) | {"model.name": "deepset"}, folder / f"{times}"
         if command == "flower-simulation":
             config = " ".join(f"{key}={json.dumps(value)}" for key, value in keys.items())
-            words = ["--num-supernodes", str(keys["clients"]), "--run-config", config]
-            start = time.perf_counter()
-            program = FLOWER_AMC.with_name(command)
-            subprocess.run([program, *words], cwd=folder, capture_output=True, check=True)
-            return time.perf_counter() - start
+            words = "--num-supernodes", keys["clients"], "--run-config", config
+            return clocked(command, *words, cwd=folder)[0]
         words, keys = {
             "compare": (["--out", folder / f"compare{times}"], keys),
             "tune": (["--over", "lr=0.001,0.01,0.1", "--out", study], keys),

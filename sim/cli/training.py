@@ -65,7 +65,7 @@ def show_study(study: "Study") -> dict[str, Any]:
 
     groups = groups_of(study)
     if study.kind == "reproduce":
-        for table in paper.paper_tables(study):
+        for table in paper.paper_tables(paper.Reproduction(study, groups)):
             console.print_table(table)
         print(f"\nReport: {page.write_report(study, study.path / 'report')}")
     else:

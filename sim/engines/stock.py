@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from sim.engines.private_names import stop_flowers_telemetry
+from sim.system.process import flower_logging_from
 
 
 class _Interruptible:
@@ -41,11 +42,8 @@ def run_on_flower(
     def main(grid: Grid, context: Context) -> None:
         server_app(_Interruptible(grid, stopped), context)  # type: ignore[arg-type]
 
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it warns that run_simulation is deprecated
-    try:
-        run_simulation(outer, client_app, nodes, backend_config={"client_resources": resources})
-    finally:
-        stopped.set()
-        logger.setLevel(level)
+    with flower_logging_from(logging.ERROR):  # it warns that run_simulation is deprecated
+        try:
+            run_simulation(outer, client_app, nodes, backend_config={"client_resources": resources})
+        finally:
+            stopped.set()

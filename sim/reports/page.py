@@ -52,10 +52,10 @@ def write_report(study: Study, folder: Path) -> Path:
     tables, remarks = tables_of(study, groups), remarks_on_edges(study) + remarks_on(groups)
     assumptions: tuple[str, ...] = ()
     if study.kind == "reproduce" and groups:
-        from sim.reports.paper import paper_results
+        from sim.reports.paper import Reproduction, paper_results
         from sim.studies.reproduce import assumptions_of
 
-        own_tables, pictures = paper_results(study)
+        own_tables, pictures = paper_results(Reproduction(study, groups))
         tables, remarks, assumptions = own_tables + tables, [], assumptions_of(study)
     else:
         pictures = pictures_of(groups) + pictures_in_time(groups) + pictures_of_clients(groups)

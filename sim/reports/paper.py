@@ -8,7 +8,7 @@ import numpy as np
 from flower_amc.settings import load_settings
 from sim.reports.canvas import Picture, legend_below, line_style, panels, styled, unlike_styles
 from sim.reports.figures import draw_curve
-from sim.reports.groups import groups_of
+from sim.reports.groups import Group
 from sim.reports.latency import FIGURE_5, latency_of
 from sim.reports.lines import label_axes
 from sim.reports.spread import NOTES, with_interval
@@ -36,12 +36,12 @@ def _condition(labels: dict[str, Any]) -> Condition:
     return labels["scheme"], labels["data.snr-db"], labels["case"]
 
 
-class _Reproduction:
+class Reproduction:
     """What a study planned, which for a stored one may be other than today's, and what finished."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, groups: list[Group]) -> None:
         self.planned = {_condition(cell.labels): cell.settings for cell in study.cells}
-        self.groups = {_condition(group.labels): group for group in groups_of(study)}
+        self.groups = {_condition(group.labels): group for group in groups}
         self.seeds = len(study.cells) // len(self.planned)
         # The unit of P, by what ends the names of its links.
         self.units = {
@@ -61,7 +61,7 @@ class _Reproduction:
         return Number(text, mean.value, mean.half_width)
 
 
-def _table_2(study: _Reproduction, ending: str) -> Table:
+def _table_2(study: Reproduction, ending: str) -> Table:
     rows, records = [], []
     for (place, snr_db), scheme in itertools.product(enumerate(DATA_SNRS_DB), SCHEMES):
         members = [study.groups.get((scheme, snr_db, link + ending)) for link in LINKS]
@@ -84,7 +84,7 @@ def _table_2(study: _Reproduction, ending: str) -> Table:
     return Table(_TABLE_2_FILES[ending], title + study.units[ending], columns, rows, note, records)
 
 
-def _further_table(study: _Reproduction, title: str, conditions: list[Condition]) -> Table:
+def _further_table(study: Reproduction, title: str, conditions: list[Condition]) -> Table:
     rows = []
     for condition in conditions:
         (scheme, _, case), group = condition, study.groups.get(condition)
@@ -94,8 +94,8 @@ def _further_table(study: _Reproduction, title: str, conditions: list[Condition]
     return Table(slug(title).lower(), f"{title} (data SNR 10 dB)", columns, rows)
 
 
-def paper_tables(stored: Study) -> list[Table]:
-    study, further = _Reproduction(stored), dict[str, list[Condition]]()
+def paper_tables(study: Reproduction) -> list[Table]:
+    further: dict[str, list[Condition]] = {}
     titles = {case: question.title for question in QUESTIONS for case in question.variants}
     of_table_2 = {link + ending for link in LINKS for ending in READINGS}
     for condition in study.planned:
@@ -106,7 +106,7 @@ def paper_tables(stored: Study) -> list[Table]:
 
 
 @styled()
-def _distributions(study: _Reproduction) -> Picture:
+def _distributions(study: Reproduction) -> Picture:
     shown = [
         ("smashed", ("SplitAMC(1,3)", 10, _FIXED_LINK), "SplitAMC's smashed data"),
         *(
@@ -138,7 +138,7 @@ def _distributions(study: _Reproduction) -> Picture:
 
 
 @styled()
-def _curves(study: _Reproduction) -> Picture:
+def _curves(study: Reproduction) -> Picture:
     shown = list(itertools.product(study.units.items(), DATA_SNRS_DB))
     figure, axes = panels(len(shown), 3, (3.4, 2.4), sharex=True, sharey=True)
     for panel, ((ending, unit), snr_db) in zip(axes, shown, strict=True):
@@ -151,8 +151,7 @@ def _curves(study: _Reproduction) -> Picture:
     return Picture("fig4-curves", f"Fig. 4: learning curves on the {_FIXED_LINK} link.", figure)
 
 
-def paper_results(stored: Study) -> tuple[list[Table], list[Picture]]:
+def paper_results(study: Reproduction) -> tuple[list[Table], list[Picture]]:
     latency = latency_of(load_settings("paper", FIGURE_5))  # needs no training, so at full size
-    study = _Reproduction(stored)
     pictures = [_distributions(study), _curves(study), latency.picture()]
-    return [*paper_tables(stored), *latency.tables()], pictures
+    return [*paper_tables(study), *latency.tables()], pictures

@@ -2,8 +2,6 @@
 
 import functools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from flwr.clientapp import ClientApp
 
@@ -25,7 +23,7 @@ from sim.engines.stock import run_on_flower
 from sim.runs.job import Job
 from sim.runs.loop import Write
 from sim.runs.serving import for_job
-from sim.system.process import keep_freed_memory
+from sim.system.process import flower_logging_from, keep_freed_memory
 from sim.system.progress import Advance
 
 _WORKER_BYTES = 500_000_000  # Python with torch loaded
@@ -47,18 +45,6 @@ def check_engine(engine: str, settings: Settings) -> None:
         )
     if engine != "inline":
         require_ray()
-
-
-@contextmanager
-def _quiet_flower() -> Iterator[None]:
-    """It would log a line for each round."""
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(max(logging.WARNING, level))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _fitting_in_memory(workers: int, each_bytes: int) -> int:
@@ -96,7 +82,7 @@ def launch(job: Job, engine: str, ray: RayOptions, write: Write, advance: Advanc
     )
     simulation = Simulation(functools.partial(_app_with, inputs), settings.clients, {})
     threads, on_gpu = settings.threads.client or 1, job.blueprint.device.type == "cuda"
-    with _quiet_flower():
+    with flower_logging_from(logging.WARNING):  # it would log a line for each round
         if engine == "inline":
             with _inline(job, simulation) as backend:
                 serve(server, backend, simulation)

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import logging
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,17 @@ def replaced(owner: object, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, before)
+
+
+@contextmanager
+def flower_logging_from(least: int) -> Iterator[None]:
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(max(least, level))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _tune_glibc(*choices: tuple[int, int]) -> None:
