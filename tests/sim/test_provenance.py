@@ -14,6 +14,7 @@ import sim
 from flower_amc.data import load_dataset
 from flower_amc.errors import InputError
 from sim.trained.conditions import changed, unseen_data
+from sim.trained.evaluate import evaluate
 from sim.trained.model import load_model
 
 MODEL = """from torch import nn
@@ -42,6 +43,16 @@ def test_evaluate_scores_no_training_frame_of_a_file_that_was_saved_again(train,
     offered = fingerprints(load_dataset(run.settings).test)
     assert offered & seen
     assert fingerprints(unseen_data(run, run.settings).test) == offered - seen
+
+
+def test_evaluate_scores_the_same_frames_in_any_order_of_conditions(train, tmp_path):
+    samples = NOISE[:, 0].ravel() + 1j * NOISE[:, 1].ravel()
+    overlapping = np.lib.stride_tricks.sliding_window_view(samples, 128)[::100][:300]
+    np.savez(tmp_path / "a.npz", X=overlapping, y=LABELS)
+    data = {"data.source": tmp_path / "a.npz", "data.frames-per-class": None}
+    run = train(changes=data | {"data.keep-apart": False})
+    for order in (["iid", "quantity"], ["quantity", "iid"]):
+        assert [row["frames"] for row in evaluate(run, {"data.partition": order})] == [60, 60]
 
 
 @pytest.mark.parametrize("recordings", [1, 8])

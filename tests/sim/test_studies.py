@@ -117,6 +117,10 @@ def few_fades(monkeypatch):
         monkeypatch.setattr(over_link, name, value)
 
 
+def paper_tables(study):
+    return paper.paper_tables(paper.Reproduction(study, groups_of(study)))
+
+
 def test_reproduce_makes_every_table_and_figure(cli, few_fades, monkeypatch):
     monkeypatch.setitem(reproduction.BUDGETS["quick"], "model.name", "mlp")
     keys = [
@@ -147,6 +151,8 @@ def test_reproduce_makes_every_table_and_figure(cli, few_fades, monkeypatch):
         last = (report / f"{name}.csv").read_text().splitlines()[-1].split(",")
         assert float(last[3]) == pytest.approx(run.result["accuracy"])
     assert "failed" not in (report / "report.html").read_text()
+    monkeypatch.setattr(paper, "QUESTIONS", ())  # as for a study of another release
+    assert len(paper_tables(study)[2].rows) == len(study.cells) - 2 * 48
 
 
 def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path, few_fades):
@@ -161,10 +167,10 @@ def test_reproduce_gives_means_over_its_seeds(monkeypatch, tmp_path, few_fades):
     assert (first.settings.seed, second.settings.seed) == (4, 5)
     assert first.result["accuracy"] != second.result["accuracy"]
     mean = (first.result["accuracy"] + second.result["accuracy"]) / 2
-    assert paper.paper_tables(study)[0].records[0]["accuracy %"] == pytest.approx(mean)
+    assert paper_tables(study)[0].records[0]["accuracy %"] == pytest.approx(mean)
     for run in list(study.runs.values())[1:4]:
         (run.path / "result.json").unlink()
-    _, _, short, failed, *_ = paper.paper_tables(sim.open_study(study.path))[0].rows[0]
+    _, _, short, failed, *_ = paper_tables(sim.open_study(study.path))[0].rows[0]
     assert ("(1 of 2 seeds)" in short, failed.startswith("failed")) == (True, True)
 
 
