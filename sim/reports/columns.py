@@ -14,6 +14,7 @@ from sim.reports.groups import Group, groups_of
 from sim.runs.folder import Run
 from sim.studies.cells import as_label
 from sim.studies.folder import Study, open_study
+from sim.system.progress import Progress
 
 Folder = str | Path | Run | Study
 Folders = Folder | Iterable[Folder]
@@ -61,6 +62,8 @@ def gathered(folders: Folders) -> list[Group]:
     for path, study in studies.items():
         if not (own := groups_of(study)):
             raise InputError(f"{path} has no finished run.")
+        if left_out := len(study.cells) - len(study.runs):
+            Progress().say(f"{path}: {left_out} failed or unfinished cells are left out.")
         label = {"folder": path.name if is_clear else os.path.relpath(path)} if given[1:] else {}
         groups += [replace(group, labels=group.labels | label) for group in own]
     if not groups:

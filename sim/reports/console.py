@@ -15,7 +15,7 @@ def print_table(table: Table) -> None:
     for index, column in enumerate(table.heads):
         numeric = table.is_numeric(index)
         widest = max((len(str(row[index])) for row in table.rows), default=0)
-        least = max(widest * numeric, *map(len, column.split()))
+        least = max([widest * numeric, *map(len, column.split())])
         shown.add_column(
             column, justify="right" if numeric else "left", overflow="fold", min_width=least
         )

@@ -16,7 +16,6 @@ from sim.reports.canvas import (
     Picture,
     legend_below,
     line_style,
-    line_styles,
     log_scale,
     log_scale_if_wide,
     panels,
@@ -99,13 +98,6 @@ def logged_curves(groups: list[Group]) -> list[Picture]:
     return pictures
 
 
-def _key_of_rows(groups: list[Group], axis: str, lines: float) -> str | None:
-    """The varied key with the fewest values, if there are more lines than colours."""
-    counts = {key: len({str(group.labels[key]) for group in groups}) for key in groups[0].labels}
-    few = [key for key, count in counts.items() if 1 < count <= 4 and key not in (axis, "method")]
-    return min(few, key=counts.__getitem__) if few and lines > len(COLOURS) else None
-
-
 @styled()
 def against_axis(groups: list[Group]) -> Picture | None:
     """Final figures against the numeric key that a sweep varies most."""
@@ -117,25 +109,18 @@ def against_axis(groups: list[Group]) -> Picture | None:
     key = max(numeric, key=lambda name: len(numeric[name]), default=None)
     if key is None or len(numeric[key]) < 2:
         return None
-    rows: dict[str, dict[str, list[Group]]] = {}
-    apart = _key_of_rows(groups, key, len(groups) / len(numeric[key]))
-    for group in sorted(groups, key=lambda group: group.labels[key]):
-        rest = Group({k: v for k, v in group.labels.items() if k not in (key, apart)}, {})
-        title = f"{apart}={group.labels[apart]}" if apart else ""
-        rows.setdefault(title, {}).setdefault(rest.name, []).append(group)
+    rows = list(arranged(groups, key).items())[:MOST_PANELS]
     figure, axes = panels(3 * len(rows), 3, (3.6, 3.0), sharey="col")
-    names = list(dict.fromkeys(name for lines in rows.values() for name in lines))[:MOST_LINES]
-    for at, (title, lines) in enumerate(rows.items()):
+    for at, (title, lines) in enumerate(rows):
         scores, *costs = axes[3 * at : 3 * at + 3]
-        scores.set_title(title)
-        for index, name in zip(line_styles(names), names, strict=True):
-            if not (members := lines.get(name)):
-                continue
+        scores.set_title(title.strip().replace(", ", "\n"))
+        for name, style, members in lines:
+            members = sorted(members, key=lambda group: group.labels[key])
             xs = [group.labels[key] for group in members]
-            draw_band(scores, xs, [g.values(lambda r: r["accuracy"]) for g in members], index, name)
+            draw_band(scores, xs, [g.values(lambda r: r["accuracy"]) for g in members], style, name)
             for panel, cost in zip(costs, ("values", "seconds"), strict=True):
                 ys = [group.total(cost) or 0 for group in members]
-                panel.plot(xs, ys, **line_style(index))
+                panel.plot(xs, ys, **line_style(style))
     for column, label in enumerate(("test accuracy (%)", "values sent", "airtime (s)")):
         drawn = [line.get_ydata() for panel in axes[column::3] for line in panel.get_lines()]
         for panel in axes[column::3]:

@@ -26,11 +26,15 @@ class Contest(NamedTuple):
         labels = self.ranked[place].labels
         return name_of({k: v for k, v in labels.items() if k not in self.conditions})
 
-    def lead(self) -> tuple[float, float | None]:
-        """Over the second, paired by seed, and the half width of its interval."""
+    @property
+    def leads(self) -> list[float]:
+        """Over the second, in each seed."""
         gaps = self.ranked[0].gaps_to(self.ranked[1], self.key)
-        mean, half_width = mean_interval(gaps or [0.0])
-        return -mean if self.key == _TIME else mean, half_width
+        return [-gap for gap in gaps] if self.key == _TIME else gaps
+
+    def lead(self) -> tuple[float, float | None]:
+        """Their mean, and the half width of its interval."""
+        return mean_interval(self.leads or [0.0])
 
     @property
     def is_clear(self) -> bool:
@@ -89,7 +93,8 @@ def _told(contest: Contest, has_rivals: bool) -> str:
             text += ", on one seed, which gives no interval."
         else:
             where = "beyond" if abs(lead) > half_width else "a tie: that is within"
-            text += f", {where} the 95 % interval of ±{number(half_width, form)}."
+            width = "two seeds" if len(contest.leads) == 2 else f"±{number(half_width, form)}"
+            text += f", {where} the 95 % interval of {width}."
     if link := link_of(first):
         costs = (number(first.total(cost), ".3g") for cost in ("values", "seconds"))
         text += (

@@ -16,6 +16,7 @@ from sim.reports.remarks import remarks_on
 from sim.reports.table import TEMPLATES, Table
 from sim.reports.tables import remarks_on_edges, tables_of
 from sim.reports.wording import held_equal
+from sim.reports.writing import require_no_result_at
 from sim.studies.folder import Study
 from sim.system.files import require_writable, write_atomically
 
@@ -37,6 +38,8 @@ def save(folder: Path, tables: list[Table], pictures: list[Picture]) -> dict[str
     }
     for table in tables:
         files |= {f"{table.name}.csv": table.csv(), f"{table.name}.tex": table.latex().encode()}
+    for name in files:
+        require_no_result_at(folder / name)
     for name, data in files.items():
         write_atomically(folder / name, data)
     return files
@@ -81,6 +84,7 @@ def write_report(study: Study, folder: Path) -> Path:
         pictures=pictures,
         files={name: _address(name, data) for name, data in files.items()},
         command=command,
+        is_tuned=study.kind == "tune",
         settings=settings,
         versions=groups[0].first.result["versions"] if groups else {},
     )

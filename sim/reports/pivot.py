@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from flower_amc.errors import InputError
 from sim.reports import columns as known
@@ -24,13 +24,13 @@ def _better(value: str) -> Best:
     return "highest" if "accuracy" in value else "none"
 
 
-def _mark(cells: Sequence[Number], best: Best) -> None:
-    """All that print as the best does."""
-    figures = [cell for cell in cells if cell.value is not None]
-    if best != "none" and len(figures) > 1:
-        first = (max if best == "highest" else min)(figures, key=lambda cell: cell.value or 0)
-        for cell in figures:
-            cell.is_best = cell.split()[0] == first.split()[0]
+def _mark(contest: Sequence[tuple[Number, Number]], best: Best) -> None:
+    """Of cells and what each is judged by: all whose figure prints as the best does."""
+    entered = [(cell, by) for cell, by in contest if None not in (cell.value, by.value)]
+    if best != "none" and len(entered) > 1:
+        first = (max if best == "highest" else min)(entered, key=lambda each: each[1].value or 0)
+        for cell, by in entered:
+            cell.is_best = by.split()[0] == first[1].split()[0]
 
 
 def _in_order(keys: list[tuple]) -> list[tuple]:
@@ -49,7 +49,7 @@ def table(
     width: int = 1,
     out: str | Path | None = None,
 ) -> Table:
-    """Keys that vary and are not named join `rows`. Among methods, the best is marked."""
+    """Keys that vary and are not named join `rows`. The best is marked."""
     check_choices(width, spread)
     if best not in (None, "highest", "lowest", "none"):
         raise InputError("best is highest, lowest or none.")
@@ -58,19 +58,23 @@ def table(
     across, value = [known.known(groups, columns)] if columns else [], known.known(groups, value)
     known.require_labels(groups, [*down, *across])
     down = known.telling_apart(groups, [key for key in down if key not in across], across)
+    rivals = "method" if "method" in (*down, *across) else [*down, *across][0]
+    # One method's settings must not be chosen by the test frames.
+    of_settings = len({group.settings["method"] for group in groups}) == 1
+    by_validation = of_settings and value.startswith("accuracy") and _better(value) == "highest"
+    by_validation &= not best
     style, cells = ".1f" if "accuracy" in value or value == "ceiling" else ".3g", {}
+    contests: dict[str, list[tuple[Number, Number]]] = {}
     for group in groups:
         place = tuple(tuple(known.value_of(group, key) for key in keys) for keys in (down, across))
-        cells[place] = with_interval(known.samples_of(group, value), style, spread)
+        cell = cells[place] = with_interval(known.samples_of(group, value), style, spread)
+        by = (
+            with_interval(known.samples_of(group, "validation_accuracy")) if by_validation else cell
+        )
+        rest = [known.value_of(group, key) for key in (*down, *across) if key != rivals]
+        contests.setdefault(repr(rest), []).append((cell, by))
     if all(cell.value is None for cell in cells.values()):
         raise InputError(f"No run has a final number for '{value}'.")
-    rivals = "method" if "method" in (*down, *across) else [*down, *across][0]
-    contests: dict[Any, list[Number]] = {}
-    for (row, column), cell in cells.items():
-        rest = [
-            v for key, v in zip((*down, *across), (*row, *column), strict=True) if key != rivals
-        ]
-        contests.setdefault(repr(rest), []).append(cell)
     for contest in contests.values():
         _mark(contest, best or _better(value))
     heads, title = _in_order([column for _, column in cells]), known.title_of(value)
@@ -81,6 +85,8 @@ def table(
     ]
     seeds = sorted({len(group.runs) for group in groups})
     note = f"{NOTES[spread]} Seeds: {' or '.join(map(str, seeds))}." * (seeds[-1] > 1)
+    if by_validation and any(cell.is_best for cell in cells.values()):
+        note = f"{note} Marked is the best on the validation frames.".strip()
     names = [
         *(map(known.title_of, down) if down else [""]),
         *(str(head[0]) if head else title for head in heads),

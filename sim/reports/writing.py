@@ -1,4 +1,4 @@
-"""The one file that `plot` or `table` is asked for."""
+"""Where figures and tables may be written, and in which form."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,10 +19,14 @@ def form_of(out: str | Path, forms: Sequence[str]) -> str:
     path = Path(out).expanduser()
     if (form := path.suffix.lower().removeprefix(".")) not in forms:
         raise InputError(f"{out} must end in .{', .'.join(forms[:-1])} or .{forms[-1]}.")
+    require_no_result_at(path)
+    return form
+
+
+def require_no_result_at(path: Path) -> None:
     in_a_folder = any((path.parent / name).exists() for name in (formats.SETTINGS, formats.STUDY))
     if in_a_folder and path.name in (formats.HISTORY, formats.CLIENTS, RESULTS):
-        raise InputError(f"{out} belongs to that folder's results. Choose another name.")
-    return form
+        raise InputError(f"{path} belongs to that folder's results. Choose another --out.")
 
 
 def write_file(out: str | Path, data: bytes) -> None:

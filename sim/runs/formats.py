@@ -49,6 +49,7 @@ HISTORY_COLUMNS = (
     *(f"{hop}_{cost}" for cost in ("values", "bits") for hop in HOPS),
     *("airtime_s", "energy_j", "clock_s"),
 )
+DERIVED_COLUMNS = "values", "bits", "validation_accuracy"  # from those, by `plot` and the report
 
 _LIBRARIES = ("flower-amc", "flwr", "torch", "numpy", "ray")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -40,7 +40,6 @@ def require_a_length(changes: Mapping[str, Any]) -> None:
 
 
 def lengthened(folder: RunFolder, settings: Settings, lengths: Mapping[str, Any]) -> Settings:
-    """Scores stay as far apart as they were, so that its curves go on."""
     asked = build(lengths)
     longer = settings.model_copy(
         update={"rounds": asked.rounds} | ({"steps": asked.steps} if "steps" in lengths else {})
@@ -57,8 +56,13 @@ def lengthened(folder: RunFolder, settings: Settings, lengths: Mapping[str, Any]
     if getattr(longer, key) < least:
         raise InputError(f"This run has {least:,} {key} already, and cannot be made shorter.")
     take_up_plugins(folder, settings)
-    planned, _ = find_method(settings.method).schedule(settings)  # it may have diverged before
-    return longer.model_copy(update={"eval_every": rounds_a_score(settings, planned)})
+    return scored_like(settings, longer)
+
+
+def scored_like(shorter: Settings, longer: Settings) -> Settings:
+    """Scores stay as far apart as they were, so that its curves go on."""
+    planned, _ = find_method(shorter.method).schedule(shorter)  # it may have diverged before
+    return longer.model_copy(update={"eval_every": rounds_a_score(shorter, planned)})
 
 
 def for_longer(folder: RunFolder, longer: Settings) -> dict[str, Any]:

@@ -90,13 +90,16 @@ class Loop:
         seed = secrets.randbits(128) if is_secret else self.settings.seed
         # The last round is the same in a longer run, unless `steps` cuts it short.
         last_whole, final = self.rounds - (self.last_steps != self.settings.local_steps), None
+        keeps_state = may_keep_state(self.job)
         if not at.is_scored:
+            if at.round == last_whole and keeps_state:
+                final = self._checkpoint_bytes(self._state())
             at.share_done = 0.0
             self._score_if_due()
         while at.round < self.rounds and at.share_done < 1 and not at.diverged:
             with seeded_globals(seed, "server", at.round + 1):
                 self._play()
-                if at.round == last_whole and may_keep_state(self.job):
+                if at.round == last_whole and keeps_state:
                     final = self._checkpoint_bytes(self._state())
                 self._score_if_due()
             if resumable and time.monotonic() - saved_at >= self.settings.checkpoint_seconds:
@@ -183,7 +186,7 @@ class Loop:
         at = self.at
         score = self.scorer.score(self._outside_rounds(), "validation")
         row = formats.history_row(at, score, self.grid.books)
-        if taken := at.logged.keys() & row.keys():
+        if taken := at.logged.keys() & {*row, *formats.DERIVED_COLUMNS}:
             raise RunError(f"The history has its own '{min(taken)}': log it under another name.")
         at.history.append(row | {name: total / n for name, (total, n) in at.logged.items()})
         at.loss_sum, at.logged, at.diverged = 0.0, {}, at.diverged or not score.finite

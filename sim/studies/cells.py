@@ -48,6 +48,7 @@ class Plan(Section):
     changes: Flat
     cores: int | None = None
     trial_seeds: int = 0  # of `tune`
+    first_changes: Flat | None = None  # before it was made longer
 
     def planned(self, seeds: int | None = None) -> list[tuple[Flat, Flat]]:
         """Each cell's labels and keys, with another number of seeds if given."""

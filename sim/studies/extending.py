@@ -7,7 +7,7 @@ from typing import Any
 
 from flower_amc.errors import InputError
 from flower_amc.settings.sources import Flat, anchor_paths, build
-from sim.runs.longer import LENGTHS, for_longer, how_it_goes_on, lengthened, reopen
+from sim.runs.longer import LENGTHS, for_longer, how_it_goes_on, lengthened, reopen, scored_like
 from sim.runs.trust import require_trust, trust_own
 from sim.studies import tuning
 from sim.studies.cells import Cell, Plan, SweepTable, make_cells
@@ -15,9 +15,9 @@ from sim.studies.folder import Study
 from sim.studies.going_on import require_same_data
 
 
-def _identity(cell: Cell, *ignored: str) -> tuple:
+def _identity(cell: Cell) -> tuple:
     """But for what the machine or a longer run has settled."""
-    settled = {"threads", "filled_in", *ignored}
+    settled = {"threads", "filled_in"}
     settled |= set() if "eval-every" in cell.labels | cell.tuned else {"eval_every"}
     return cell.labels.get("case"), cell.settings.model_dump_json(exclude=settled)
 
@@ -48,33 +48,42 @@ def _require_trusted_plan(study: Study) -> None:
         require_trust([*settings.plugin_names, settings.replaced_method or "split"], study.path)
 
 
+def _cells_of(plan: Plan) -> list[Cell]:
+    """Scored as often as those that were made longer, or times to a target would be unequal."""
+    cells = make_cells(plan.planned(), plan.cores)
+    if plan.first_changes is None:
+        return cells
+    at_first = plan.model_copy(update={"changes": plan.first_changes}).planned()
+    return [
+        cell
+        if cell == first
+        else replace(cell, settings=scored_like(first.settings, cell.settings))
+        for cell, first in zip(cells, make_cells(at_first, plan.cores), strict=True)
+    ]
+
+
 def widened(study: Study, seeds: int | None, over: Flat) -> Study:
     """Its cells stay as they are, and the new ones are as a sweep of them all would have them."""
     plan = _wider_plan(study, seeds, over)
     for cell in study.cells:  # the project may have moved
         study.folder(cell).origin().hand_over_plugins(cell.settings.plugin_names, as_run=False)
     _require_trusted_plan(study)
-    asked = tuning.trials(plan) if study.kind == "tune" else make_cells(plan.planned(), plan.cores)
+    asked = tuning.trials(plan) if study.kind == "tune" else _cells_of(plan)
     finals = [cell for cell in study.cells if study.kind == "tune" and not cell.is_trial]
     stored: dict[tuple, list[Cell]] = {}  # a key that a method lacks leaves its cells alike
     for cell in study.cells[: len(study.cells) - len(finals)]:
         stored.setdefault(_identity(cell), []).append(cell)
-    scored = {_identity(cell, "seed"): cell.settings.eval_every for cell in study.cells}
     names, cells = {entry.name.casefold() for entry in study.path.iterdir()}, []
     names |= {cell.name.casefold() for cell in study.cells}
     for cell in asked:
         if alike := stored.get(_identity(cell)):
             cells.append(replace(alike.pop(0), labels=cell.labels, tuned=cell.tuned))
             continue
-        name, every = cell.name, scored.get(_identity(cell, "seed"), cell.settings.eval_every)
+        name = cell.name
         while name.casefold() in names:
             name += "_"
         names.add(name.casefold())
-        cells.append(
-            replace(
-                cell, name=name, settings=cell.settings.model_copy(update={"eval_every": every})
-            )
-        )
+        cells.append(replace(cell, name=name))
     if left := [cell for alike in stored.values() for cell in alike]:
         raise InputError(
             f"{left[0].name} would now have other settings, as a default or "
@@ -103,5 +112,7 @@ def made_longer(study: Study, lengths: Mapping[str, Any], say: Callable[[str], N
     if plan:
         others = {key: value for key, value in plan.changes.items() if key not in LENGTHS}
         kept = {"steps": cells[0].settings.steps} if "steps" in plan.changes else {}
-        plan = plan.model_copy(update={"changes": others | kept | dict(lengths)})
+        first = plan.changes if plan.first_changes is None else plan.first_changes
+        changes = others | kept | dict(lengths)
+        plan = plan.model_copy(update={"changes": changes, "first_changes": first})
     return Study(study.path, study.kind, cells, plan)

@@ -57,6 +57,22 @@ def test_a_longer_run_equals_one_never_stopped(keys, tmp_path, played, method, s
     assert_same(longer, sim.run(longer.path / "settings.toml", out=tmp_path / "b", **HERE))
 
 
+def test_a_run_made_longer_within_a_round_still_has_its_state(keys, tmp_path, played):
+    path = sim.run("quick", keys, method="fedavg", steps=8, out=tmp_path / "a", **HERE).path
+    sim.resume(path, steps=10, **HERE)
+    played.clear()
+    longer = sim.resume(path, steps=16, **HERE)
+    assert played == [3, 4]
+    assert_same(longer, sim.run(longer.path / "settings.toml", out=tmp_path / "b", **HERE))
+
+
+def test_values_added_to_a_longer_sweep_are_scored_as_often_as_the_rest(keys, tmp_path):
+    path = sim.sweep("quick", keys, over={"lr": [0.1]}, steps=2, out=tmp_path / "s", **HERE).path
+    sim.resume(path, steps=11, **HERE)
+    grown = sim.resume(path, over={"lr": [0.01]}, **HERE)
+    assert [len(run.history) for run in grown.runs.values()] == [11, 11]
+
+
 def test_a_run_that_cannot_be_longer_is_left_as_it_is(keys, tmp_path):
     run = sim.run("quick", keys, steps=4, out=tmp_path / "a", **HERE)
     cosine = sim.run("quick", keys, steps=4, lr_schedule="cosine", out=tmp_path / "b", **HERE)
@@ -139,7 +155,8 @@ def test_what_a_round_logs_reaches_the_history_the_tables_and_every_listener(key
     assert "What was logged as square" in sim.report(study).read_text()
 
 
-def test_a_logged_name_cannot_replace_the_historys_own(keys, tmp_path):
-    (tmp_path / "m.py").write_text(f"NAME = 'accuracy'\n{LOGGING}")
-    with pytest.raises(RunError, match="its own 'accuracy'"):
+@pytest.mark.parametrize("name", ["accuracy", "bits"])
+def test_a_logged_name_cannot_replace_the_historys_own(keys, tmp_path, name):
+    (tmp_path / "m.py").write_text(f"NAME = '{name}'\n{LOGGING}")
+    with pytest.raises(RunError, match=f"its own '{name}'"):
         sim.run("quick", keys, method=f"{tmp_path}/m.py:M", steps=2, out=tmp_path / "a", **HERE)

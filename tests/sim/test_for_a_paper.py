@@ -8,6 +8,7 @@ import re
 import shutil
 import statistics
 import subprocess
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -15,9 +16,12 @@ from scipy import stats
 
 import sim
 from flower_amc.errors import InputError
-from sim.reports.groups import groups_of
+from flower_amc.settings.sources import build
+from sim.reports.figures import against_axis
+from sim.reports.groups import Group, groups_of
 from sim.reports.headline import headline
 from sim.reports.remarks import remarks_on
+from sim.reports.repeat import repeating
 from sim.reports.spread import with_interval
 from sim.studies import study as studies
 
@@ -101,6 +105,50 @@ def test_a_table_pivots_and_marks_the_best_method(study, cli, tmp_path):
     assert cli("table", study.path, "--value", "airtime_s", "--out", "t.md").exit_code == 0
     lines = (tmp_path / "t.md").read_text("utf-8").splitlines()
     assert [line.split()[1] for line in lines if "**" in line] == ["split"] * 3
+
+
+def test_one_methods_settings_are_marked_by_the_validation_frames(train, cli):
+    runs = [train(lr=lr) for lr in (0.1, 0.2)]
+    for run, test, validation in zip(runs, (90, 80), (70, 75), strict=True):
+        scores = {"accuracy": test, "validation_accuracy": validation}
+        (run.path / "result.json").write_text(json.dumps(run.result | scores))
+    for best, marks in ((None, [False, True]), ("highest", [True, False])):
+        assert [row[1].is_best for row in sim.table(runs, "lr", best=best).rows] == marks
+    assert "90.0" in cli("table", runs[0].path, "--columns", "method").stdout
+
+
+def test_cells_that_are_left_out_are_told_of(study, cli, tmp_path):
+    shutil.copytree(study.path, "s", ignore=shutil.ignore_patterns("report"))
+    (tmp_path / "s" / study.cells[0].name / "result.json").unlink()
+    assert "1 failed or unfinished" in cli("table", "s").stderr
+    assert "left out" not in cli("table", study.path).stderr
+
+
+def test_a_report_does_not_write_over_a_runs_own_files(train):
+    run = train("fedavg", {"model.name": "deepset"})
+    before = {path: path.read_bytes() for path in run.path.iterdir()}
+    with pytest.raises(InputError, match="belongs to that folder's results"):
+        sim.report(run, run.path)
+    assert {path: path.read_bytes() for path in run.path.iterdir()} == before
+
+
+def test_a_sweeps_figure_has_every_line_and_few_in_a_panel(study):
+    many = [replace(g, labels=g.labels | {"k": k}) for g in groups_of(study) for k in "abcde"]
+    panels = against_axis(many).figure.axes[::3]
+    assert [len(axes.lines) for axes in panels] == [3] * 5
+
+
+@pytest.mark.parametrize(
+    ("shared", "varied"),
+    [({"data.frames-per-client": 9}, "data.frames-per-class"), ({"steps": 7}, "budget-s")],
+)
+def test_no_case_of_the_file_that_repeats_displaces_a_shared_key(study, tmp_path, shared, varied):
+    first = groups_of(study)[0].first
+    asked = [build(shared | {varied: value}) for value in (30, 60)]
+    groups = [Group({"n": n}, {0: replace(first, settings=s)}) for n, s in enumerate(asked)]
+    written = tomllib.loads(repeating(groups, tmp_path)[1])
+    cases = written.pop("sweep")["cases"].values()
+    assert [build(written, case) for case in cases] == asked
 
 
 def test_two_seeds_show_as_themselves():
