@@ -14,6 +14,7 @@ from sim.reports.canvas import (
     panels,
     styled,
 )
+from sim.reports.columns import title_of
 from sim.reports.figures import draw_curve
 from sim.reports.groups import Group
 from sim.reports.lines import arranged, label_axes, panels_for
@@ -114,7 +115,7 @@ def first_to_target(groups: list[Group]) -> Picture | None:
     axes.set_xticks(range(len(across)), map(str, across))
     axes.set_yticks(range(len(up)), map(str, up))
     axes.set(xlim=(-0.5, len(across) - 0.5), ylim=(-0.5, len(up) - 0.5))
-    axes.set(xlabel=axes_keys[0], ylabel=axes_keys[1])
+    axes.set(xlabel=title_of(axes_keys[0]), ylabel=title_of(axes_keys[1]))
     caption = "First to the target by mean simulated time, of those whose every seed got there."
     return Picture("first-to-target", caption, figure)
 

@@ -45,6 +45,7 @@ _UNITS = {
     "m": "m",
     "mw": "mW",
     "deg": "°",
+    "gflops": "GFLOPS",
 }
 _SETTINGS = [key for key, _ in Settings.declared()]
 

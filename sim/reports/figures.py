@@ -127,7 +127,7 @@ def against_axis(groups: list[Group]) -> Picture | None:
             panel.set(xlabel=title_of(key), ylabel=label)
             if min(numeric[key]) > 0 and max(numeric[key]) > 20 * min(numeric[key]):
                 log_scale(panel.xaxis)
-            if column and min(map(min, drawn)) > 0:
+            if column and 0 < 30 * min(map(min, drawn)) < max(map(max, drawn)):
                 log_scale(panel.yaxis)
     legend_below(figure)
     return Picture("sweep", f"Accuracy and traffic against {key}.", figure)

@@ -11,7 +11,7 @@ from sim.reports.columns import Folder, study_in
 from sim.reports.figures import pictures_of
 from sim.reports.groups import groups_of
 from sim.reports.headline import described, headline
-from sim.reports.lines import MOST_PANELS
+from sim.reports.lines import MOST_LINES, MOST_PANELS
 from sim.reports.remarks import remarks_on
 from sim.reports.table import TEMPLATES, Table
 from sim.reports.tables import remarks_on_edges, tables_of
@@ -63,7 +63,9 @@ def write_report(study: Study, folder: Path) -> Path:
     else:
         pictures = pictures_of(groups) + pictures_in_time(groups) + pictures_of_clients(groups)
         if len(groups) > MOST_PANELS:
-            remarks.append(f"A figure shows its first {MOST_PANELS} panels.")
+            remarks.append(
+                f"A figure shows its first {MOST_PANELS} panels, or {MOST_LINES} points."
+            )
     remarks += [f"{name} failed: {reason}" for name, reason in study.failures.items()]
     if unfinished := sum(row["status"] == "unfinished" for row in study.rows):
         remarks.append(f"{unfinished} cells are not finished, and are left out.")
