@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from sim.reports.canvas import Picture, legend_below, line_style, panels, show_constellation, styled
+import numpy as np
+
+from sim.reports.canvas import (
+    Picture,
+    legend_below,
+    line_style,
+    panels,
+    show_constellation,
+    styled,
+    unlike_styles,
+)
+from sim.reports.groups import name_of
 from sim.reports.table import Table, number
 from sim.trained.privacy import Leak
 
@@ -45,12 +56,20 @@ def privacy_table(leaks: list[Leak]) -> Table:
     return Table("privacy", "What the server learns of the frames", columns, rows, NOTE)
 
 
-def _about(leak: Leak, with_snr: bool) -> list[str]:
-    return [
-        str(value) if key in ("method", "case") else f"{key}={value}"
-        for key, value in _conditions(leak.row).items()
-        if key not in ("seed", "cut") and (with_snr or "snr-db" not in key)
-    ]
+def _about(leak: Leak, with_snr: bool) -> str:
+    told = {k: v for k, v in _conditions(leak.row).items() if k not in ("seed", "cut")}
+    return name_of({k: v for k, v in told.items() if with_snr or "snr-db" not in k})
+
+
+def _points(line: list[Leak]) -> np.ndarray:
+    """For each SNR, the accuracy and the three leaks, as means over seeds."""
+    by_snr: dict[str, list[list[float]]] = {}
+    for leak in line:
+        row, errors = leak.row, ("image_error_with_lower", "image_error_without_lower")
+        rebuilt = (max(0, 1 - row[key] / row["image_error_class_mean"]) for key in errors)
+        point = [row["accuracy_over_link"], row["distance_correlation"], *rebuilt]
+        by_snr.setdefault(_about(leak, with_snr=True), []).append(point)
+    return np.array([np.array(seeds, float).mean(0) for seeds in by_snr.values()])
 
 
 def _rebuilt(lines: list[list[Leak]]) -> Picture:
@@ -65,7 +84,7 @@ def _rebuilt(lines: list[list[Leak]]) -> Picture:
     figure, axes = panels(len(_ROWS) * len(columns), len(columns), (1.6, 1.6))
     for row, (key, label) in enumerate(_ROWS.items()):
         for column, (leak, frame) in enumerate(columns):
-            title = "" if row else "\n".join(_about(leak, with_snr=True))
+            title = "" if row else _about(leak, with_snr=True).replace(", ", "\n")
             show_constellation(axes[row * len(columns) + column], leak.pictures[key][frame], title)
         axes[row * len(columns)].set_ylabel(label)
     return Picture("privacy-rebuilt", "Held-out frames, and what the server makes of them.", figure)
@@ -73,26 +92,21 @@ def _rebuilt(lines: list[list[Leak]]) -> Picture:
 
 def _tradeoff(lines: dict[str, list[Leak]]) -> Picture:
     figure, axes = panels(3, 3, (3.4, 3.0), sharey=True)
-    for index, (name, line) in enumerate(lines.items()):
-        rows = [leak.row for leak in line]
-        leaked = [[row["distance_correlation"] for row in rows]] + [
-            [max(0, 1 - row[f"image_{key}"] / row["image_error_class_mean"]) for row in rows]
-            for key in ("error_with_lower", "error_without_lower")
-        ]
-        accuracies = [row["accuracy_over_link"] for row in rows]
+    for style, (name, line) in zip(unlike_styles(len(lines)), lines.items(), strict=True):
+        accuracies, *leaked = _points(line).T
         for panel, xs in zip(axes, leaked, strict=True):
-            panel.plot(xs, accuracies, gid=name, **line_style(index))
+            panel.plot(xs, accuracies, gid=name, **line_style(style))
     labels = "distance correlation", "image rebuilt: has lower", "image rebuilt: lacks lower"
     for panel, label in zip(axes, labels, strict=True):
         panel.set(xlabel=label, xlim=(-0.03, 1.03))
     axes[0].set_ylabel("accuracy over the link (%)")
     legend_below(figure)
-    return Picture("privacy-tradeoff", "Accuracy against what leaks.", figure)
+    return Picture("privacy-tradeoff", "Accuracy against what leaks, as means over seeds.", figure)
 
 
 @styled()
 def privacy_pictures(leaks: list[Leak]) -> list[Picture]:
     lines: dict[str, list[Leak]] = {}
     for leak in leaks:
-        lines.setdefault(", ".join(_about(leak, with_snr=False)), []).append(leak)
+        lines.setdefault(_about(leak, with_snr=False), []).append(leak)
     return [_rebuilt(list(lines.values())), *([_tradeoff(lines)] if len(leaks) > 1 else [])]

@@ -8,6 +8,7 @@ import torch
 
 import sim
 from flower_amc.data import load_dataset
+from sim.reports.privacy import privacy_pictures
 from sim.trained import privacy
 from sim.trained.conditions import changed, unseen_data
 from sim.trained.model import load_model
@@ -104,6 +105,22 @@ def test_raw_upload_leaks_the_frames_until_noise_drowns_them(cli, train, monkeyp
     assert clear["error_with_lower"] < 0.2 * clear["error_class_mean"]
     assert drowned["error_with_lower"] > 0.97 * drowned["error_class_mean"]
     assert (run.path / "privacy/privacy-rebuilt.png").exists()
+
+
+def test_the_privacy_figure_has_a_point_for_each_snr_over_all_seeds():
+    errors = {"image_error_with_lower": 1, "image_error_without_lower": 5}
+    row = errors | {"image_error_class_mean": 4, "accuracy_over_link": 90, "method": "split"}
+    images = torch.zeros(1, 1, 4, 4)
+    pictures = dict.fromkeys(["frame", "class_mean", "with_lower", "without_lower"], images)
+    leaks = [
+        privacy.Leak(
+            row | {"uplink.snr-db": db, "seed": n, "distance_correlation": n + db}, pictures
+        )
+        for db in (0, 4)
+        for n in (0, 1)
+    ]
+    panels = privacy_pictures(leaks)[1].figure.axes
+    assert [list(axes.lines[0].get_xdata()) for axes in panels] == [[0.5, 4.5], [0.75] * 2, [0] * 2]
 
 
 def test_privacy_refuses_a_folder_that_it_cannot_write_to_before_it_works(cli, train, monkeypatch):
