@@ -93,7 +93,7 @@ def test_a_strategy_key_goes_to_the_methods_that_have_it(sweep):
 def test_every_study_file_in_examples_plans_its_cells(root, monkeypatch):
     monkeypatch.setattr(studies, "start", lambda kind, cells, *_: cells)
     counts = {path.stem: len(sim.sweep(path)) for path in (root / "examples").glob("*.toml")}
-    assert (counts["clients"], counts["privacy"], counts["paper_model"]) == (240, 18, 4)
+    assert (counts["clients"], counts["privacy"], counts["paper_model"]) == (240, 54, 6)
 
 
 def test_the_ceiling_study_measures_the_presets_as_shipped(root, monkeypatch):
