@@ -181,18 +181,21 @@ def privacy(folder: Path, over: tuple[str, ...], out: Path | None) -> Any:
     from sim.trained.privacy import Leak, is_attackable, measure_privacy
 
     study, axes, leaks = open_study(folder), axes_from(over), []
-    cells = [c for c in study.cells if c.name in study.runs and not c.is_trial]
-    cells = [cell for cell in cells if is_attackable(study.runs[cell.name])]
+    asked = [cell for cell in study.cells if not cell.is_trial]
+    cells = [c for c in asked if c.name in study.runs and is_attackable(study.runs[c.name])]
     if not cells:
         raise InputError(f"No finished, undiverged run in {folder} sends frames or smashed data.")
     out = out or study.path / "privacy"
     require_writable(out)
     with Progress() as progress:
+        if left_out := len(asked) - len(cells):
+            progress.say(f"Left out: {left_out} unfinished, diverged or with nothing to attack.")
         advance = progress.task("privacy")
         for done, cell in enumerate(cells):
             advance(done, len(cells), f"{done} of {len(cells)} runs")
             found = measure_privacy(study.runs[cell.name], axes)
-            leaks += [Leak(cell.labels | leak.row, leak.pictures) for leak in found]
+            labels = {k + " in training" * (k in axes): v for k, v in cell.labels.items()}
+            leaks += [Leak(labels | leak.row, leak.pictures) for leak in found]
         advance(len(cells), len(cells), f"{len(cells)} runs")
     table = privacy_table(leaks)
     print_table(table)

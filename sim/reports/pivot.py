@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from flower_amc.errors import InputError
 from sim.reports import columns as known
+from sim.reports.groups import Group
 from sim.reports.spread import NOTES, Spread, with_interval
 from sim.reports.table import Number, Table, number
 from sim.reports.writing import check_choices, form_of, write_file
@@ -31,6 +32,11 @@ def _mark(contest: Sequence[tuple[Number, Number]], best: Best) -> None:
         first = (max if best == "highest" else min)(entered, key=lambda each: each[1].value or 0)
         for cell, by in entered:
             cell.is_best = by.split()[0] == first[1].split()[0]
+
+
+def _on_validation_frames(group: Group, value: str) -> Number:
+    scores = [run.history[-1].get(value) for run in group.runs.values()]
+    return with_interval(() if None in scores else cast(list[float], scores))
 
 
 def _in_order(keys: list[tuple]) -> list[tuple]:
@@ -68,9 +74,7 @@ def table(
     for group in groups:
         place = tuple(tuple(known.value_of(group, key) for key in keys) for keys in (down, across))
         cell = cells[place] = with_interval(known.samples_of(group, value), style, spread)
-        by = (
-            with_interval(known.samples_of(group, "validation_accuracy")) if by_validation else cell
-        )
+        by = _on_validation_frames(group, value) if by_validation else cell
         rest = [known.value_of(group, key) for key in (*down, *across) if key != rivals]
         contests.setdefault(repr(rest), []).append((cell, by))
     if all(cell.value is None for cell in cells.values()):

@@ -42,7 +42,7 @@ _MOST_COLUMNS = 8
 
 
 def _conditions(row: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in row.items() if k not in _MEASURES and "error" not in k}
+    return {k: v for k, v in row.items() if k not in (*_MEASURES, "image_error_without_lower")}
 
 
 def privacy_table(leaks: list[Leak]) -> Table:
@@ -58,7 +58,7 @@ def privacy_table(leaks: list[Leak]) -> Table:
 
 def _about(leak: Leak, with_snr: bool) -> str:
     told = {k: v for k, v in _conditions(leak.row).items() if k not in ("seed", "cut")}
-    return name_of({k: v for k, v in told.items() if with_snr or "snr-db" not in k})
+    return name_of({k: v for k, v in told.items() if with_snr or not k.endswith("snr-db")})
 
 
 def _points(line: list[Leak]) -> np.ndarray:

@@ -48,12 +48,17 @@ class Plan(Section):
     changes: Flat
     cores: int | None = None
     trial_seeds: int = 0  # of `tune`
-    first_changes: Flat | None = None  # before it was made longer
+    first_changes: Flat | None = None
 
     def planned(self, seeds: int | None = None) -> list[tuple[Flat, Flat]]:
         """Each cell's labels and keys, with another number of seeds if given."""
         table = self.table.model_copy(update={"seeds": seeds or self.table.seeds})
         return planned_cells(self.base, table, self.changes)
+
+    def at_first(self) -> "Plan":
+        """Before it was made longer."""
+        first = self.first_changes
+        return self if first is None else self.model_copy(update={"changes": first})
 
     def anchored(self) -> "Plan":
         """With its values' paths absolute. Its first cells are labelled as they were typed."""

@@ -43,7 +43,7 @@ def _wider_plan(study: Study, seeds: int | None, over: Flat) -> Plan:
 def _require_trusted_plan(study: Study) -> None:
     """Planning loads what it names, whether or not a stored cell does."""
     assert study.plan
-    for _, keys in study.plan.planned(seeds=1):
+    for _, keys in study.plan.planned(seeds=1) + study.plan.at_first().planned(seeds=1):
         settings = build(keys)
         require_trust([*settings.plugin_names, settings.replaced_method or "split"], study.path)
 
@@ -53,7 +53,7 @@ def _cells_of(plan: Plan) -> list[Cell]:
     cells = make_cells(plan.planned(), plan.cores)
     if plan.first_changes is None:
         return cells
-    at_first = plan.model_copy(update={"changes": plan.first_changes}).planned()
+    at_first = plan.at_first().planned()
     return [
         cell
         if cell == first
@@ -112,7 +112,6 @@ def made_longer(study: Study, lengths: Mapping[str, Any], say: Callable[[str], N
     if plan:
         others = {key: value for key, value in plan.changes.items() if key not in LENGTHS}
         kept = {"steps": cells[0].settings.steps} if "steps" in plan.changes else {}
-        first = plan.changes if plan.first_changes is None else plan.first_changes
-        changes = others | kept | dict(lengths)
+        changes, first = others | kept | dict(lengths), plan.at_first().changes
         plan = plan.model_copy(update={"changes": changes, "first_changes": first})
     return Study(study.path, study.kind, cells, plan)

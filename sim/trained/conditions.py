@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from flower_amc.errors import InputError
 from flower_amc.link.standard import needs_sionna, require_sionna
 from flower_amc.settings import Settings, load_settings
 from flower_amc.settings.schema import DataSettings
-from flower_amc.settings.sources import flatten
+from flower_amc.settings.sources import anchor_paths, flatten
 from sim.catalog.options import given_options, with_own_options
 from sim.runs import formats
 from sim.runs.clients import CLASS_COLUMN, client_columns
@@ -30,7 +31,7 @@ _CHANGEABLE = ("uplink.", "downlink.", "link.", "cell.", "receivers.", "data.")
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Other conditions for a trained model. Another source starts from that source's defaults."""
-    keys = flatten(changes)
+    keys = anchor_paths(flatten(changes), Path.cwd())
     for key in keys:
         if not key.startswith(_CHANGEABLE) or key in ("data.view", "data.augment"):
             raise InputError(f"'{key}' cannot change after training: vary the link or the data.")

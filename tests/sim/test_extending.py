@@ -104,11 +104,12 @@ def test_a_sweep_that_is_added_to_equals_the_whole_and_redoes_nothing(keys, tmp_
         sim.resume(path, over={"clients": [3]}, **HERE)
 
 
-def test_adding_to_a_study_runs_no_plug_in_that_only_its_plan_names(keys, tmp_path):
+@pytest.mark.parametrize("part", ["base", "first-changes"])
+def test_adding_to_a_study_runs_no_plug_in_that_only_its_plan_names(keys, tmp_path, part):
     path = sim.sweep("quick", keys, over={"lr": [0.1]}, steps=1, out=tmp_path / "s", **HERE).path
     (tmp_path / "m.py").write_text("raise SystemExit('it ran')")
     content = json.loads((path / "study.json").read_text())
-    content["plan"]["base"]["method"] = f"{tmp_path}/m.py:M"
+    content["plan"][part] = (content["plan"][part] or {}) | {"method": f"{tmp_path}/m.py:M"}
     (path / "study.json").write_text(json.dumps(content))
     with pytest.raises(InputError, match="flower-amc trust"):
         sim.resume(path, seeds=2, **HERE)

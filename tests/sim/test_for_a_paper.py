@@ -23,6 +23,7 @@ from sim.reports.headline import headline
 from sim.reports.remarks import remarks_on
 from sim.reports.repeat import repeating
 from sim.reports.spread import with_interval
+from sim.runs import formats
 from sim.studies import study as studies
 
 pytestmark = pytest.mark.xdist_group("one study for a paper")
@@ -110,10 +111,15 @@ def test_a_table_pivots_and_marks_the_best_method(study, cli, tmp_path):
 def test_one_methods_settings_are_marked_by_the_validation_frames(train, cli):
     runs = [train(lr=lr) for lr in (0.1, 0.2)]
     for run, test, validation in zip(runs, (90, 80), (70, 75), strict=True):
-        scores = {"accuracy": test, "validation_accuracy": validation}
-        (run.path / "result.json").write_text(json.dumps(run.result | scores))
-    for best, marks in ((None, [False, True]), ("highest", [True, False])):
-        assert [row[1].is_best for row in sim.table(runs, "lr", best=best).rows] == marks
+        (run.path / "result.json").write_text(json.dumps(run.result | {"accuracy": test}))
+        row = run.history[-1] | {"accuracy": validation, "accuracy_over_link": -validation}
+        (run.path / "history.csv").write_bytes(formats.csv_bytes([row]))
+    for keys, first in (
+        ({}, False),
+        ({"best": "highest"}, True),
+        ({"value": "accuracy_over_link"}, True),
+    ):
+        assert [row[1].is_best for row in sim.table(runs, "lr", **keys).rows] == [first, not first]
     assert "90.0" in cli("table", runs[0].path, "--columns", "method").stdout
 
 

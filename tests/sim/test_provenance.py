@@ -13,6 +13,7 @@ import torch
 import sim
 from flower_amc.data import load_dataset
 from flower_amc.errors import InputError
+from flower_amc.settings import load_settings
 from sim.trained.conditions import changed, unseen_data
 from sim.trained.evaluate import evaluate
 from sim.trained.model import load_model
@@ -53,6 +54,13 @@ def test_evaluate_scores_the_same_frames_in_any_order_of_conditions(train, tmp_p
     run = train(changes=data | {"data.keep-apart": False})
     for order in (["iid", "quantity"], ["quantity", "iid"]):
         assert [row["frames"] for row in evaluate(run, {"data.partition": order})] == [60, 60]
+
+
+def test_a_relative_path_to_the_runs_own_file_is_no_other_source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trained = load_settings("quick", {"data.source": "a.npz", "data.snr-db": 10})
+    assert changed(trained, {"data.source": "a.npz"}).data == trained.data
+    assert changed(trained, {"data.source": "b.npz"}).data.snr_db is None
 
 
 @pytest.mark.parametrize("recordings", [1, 8])

@@ -120,6 +120,8 @@ def test_the_privacy_figure_has_a_point_for_each_snr_over_all_seeds():
         for n in (0, 1)
     ]
     panels = privacy_pictures(leaks)[1].figure.axes
+    other = privacy.Leak(leaks[0].row | {"uplink.error-feedback": True}, pictures)
+    assert len(privacy_pictures([*leaks, other])[1].figure.axes[0].lines) == 2
     assert [list(axes.lines[0].get_xdata()) for axes in panels] == [[0.5, 4.5], [0.75] * 2, [0] * 2]
 
 
