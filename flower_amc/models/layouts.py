@@ -135,8 +135,7 @@ class LaidOut(nn.Sequential):
             and _INSTRUCTIONS.startswith("AVX")
             and torch.backends.mkldnn.is_available()
             and torch.backends.mkldnn.enabled
-            # In bf16, oneDNN 3.12 gets the weights' gradient of 2×2 volumes wrong.
-            and not torch.is_autocast_enabled("cpu")
+            and (_INSTRUCTIONS == "AVX512" or not torch.is_autocast_enabled("cpu"))
             and not torch.compiler.is_compiling()
             and not nn.modules.module._has_any_global_hook()
         ):
@@ -157,7 +156,8 @@ class LaidOut(nn.Sequential):
         if not self.training:
             return _scored(self, input)
         norms = [layer for layer in layers if type(layer) is nn.BatchNorm2d]
-        is_plain = in_one_plain_pass.get() and input.dtype == torch.float32 and bool(norms)
+        is_fp32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        is_plain = in_one_plain_pass.get() and is_fp32 and bool(norms)
         pools = [layer for layer in layers if type(layer) is nn.MaxPool2d]
         # With AVX2, the stem's blocked kernel is far slower.
         if pools and is_plain and _INSTRUCTIONS == "AVX512" and norms[0].num_features % _BLOCK == 0:

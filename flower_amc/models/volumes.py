@@ -64,8 +64,11 @@ class _Same3x3(torch.autograd.Function):
 def convolved(layer: nn.Conv2d, volumes: torch.Tensor) -> torch.Tensor:
     """By a square kernel without a bias, padded so that only the stride changes the size."""
     side, stride, outputs = layer.kernel_size[0], layer.stride[0], layer.out_channels
-    wide = outputs >= _LEAST_CHANNELS * volumes.shape[2] and outputs % 2 == 0
-    if wide and (side, stride) == (3, 1):
-        return _Same3x3.apply(volumes, layer.weight)
+    weight, by_ours = layer.weight, outputs >= _LEAST_CHANNELS * volumes.shape[2]
+    if torch.is_autocast_enabled("cpu"):  # which reaches no backward pass of ours
+        volumes, weight = (each.to(torch.get_autocast_dtype("cpu")) for each in (volumes, weight))
+        by_ours = volumes.shape[2] < side  # where oneDNN's own gradient is wrong
+    if by_ours and (side, stride, outputs % 2) == (3, 1, 0):
+        return _Same3x3.apply(volumes, weight)
     strides, padding = (stride, stride, 1), (side // 2, side // 2, 0)
-    return nn.functional.conv3d(volumes, _deepened(layer.weight), None, strides, padding)
+    return nn.functional.conv3d(volumes, _deepened(weight), None, strides, padding)

@@ -1,7 +1,7 @@
 """Some stages of the model, with their optimiser."""
 
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -10,6 +10,7 @@ from torch import nn
 from flower_amc.clock.operations import Meter, Work
 from flower_amc.gpu import later, moved
 from flower_amc.models import Blueprint, load_weights, weights_of
+from flower_amc.models.bf16_guard import autocast
 from flower_amc.models.blueprint import placed
 from flower_amc.models.graphs import Graphed
 from flower_amc.models.layouts import LaidOut, one_plain_pass
@@ -117,8 +118,7 @@ class Learner:
         inputs = placed(inputs.detach(), self.device).requires_grad_(not self._is_first)
         bf16, kind = self.settings.precision == "bf16", self.device.type
         differs = bf16 or torch.is_autocast_enabled(kind)  # entering costs as much as a small layer
-        precision = partial(torch.autocast, kind, torch.bfloat16, bf16, cache_enabled=False)
-        with precision() if differs else nullcontext(), one_plain_pass():
+        with autocast(kind, bf16) if differs else nullcontext(), one_plain_pass():
             # A copy of a leaf, as a stage may begin with an in-place layer.
             outputs = self.module(inputs if self._is_first else inputs.clone()).float()
         self._graph = [inputs, outputs]

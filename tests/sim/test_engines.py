@@ -138,8 +138,10 @@ class TestOnOneRaySession:
         keys = NOISY | {"model.width": 16, "threads.server": 2}
         assert_identical(*(weights(train("fedavg", keys, engine)) for engine in ("inline", "ray")))
 
-    def test_they_agree_in_the_quick_layouts_on_two_threads(self, train, weights):
+    @pytest.mark.parametrize("precision", ["fp32", "bf16"])
+    def test_they_agree_in_the_quick_layouts_on_two_threads(self, train, weights, precision):
         keys = NOISY | {"model.width": 16, "clients": 7, "threads.client": 2}
+        keys |= {"precision": precision}
         here, there = (train("split", keys, engine) for engine in ("inline", "ray"))
         assert_identical(weights(here), weights(there))
         assert (here.result["link"], here.history) == (there.result["link"], there.history)
