@@ -9,7 +9,7 @@ SANDBOX ?=
 # Modules are compiled when first imported: the install is a minute shorter so.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test benchmark benchmark-commands benchmark-gpu docs
+.PHONY: install demo test test-gpu benchmark benchmark-commands benchmark-gpu docs
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(SANDBOX) $(BIN)/pytest -q -n 3 --dist loadgroup
+
+test-gpu: install
+	SECOND_DEVICE=cuda $(SANDBOX) $(BIN)/pytest -q tests/gpu/on_second_device.py
 
 .venv-pfl/installed:
 	$(PYTHON) -m venv .venv-pfl

@@ -13,6 +13,8 @@ from sim.system.process import take_over_process
 
 take_over_process()
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; a run sets its own
+if os.environ.get("SECOND_DEVICE") != "cuda":  # tests compare with plain loops on the CPU
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

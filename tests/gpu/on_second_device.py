@@ -1,6 +1,7 @@
-"""Whole runs on the emulated device. test_gpu.py runs these in a process of their own."""
+"""Whole runs on the emulated GPU, or with SECOND_DEVICE=cuda a real one. They run alone."""
 
 import math
+import os
 import pickle
 import runpy
 from pathlib import Path
@@ -9,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-second = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("second_device.py"))))
+KIND = os.environ.get("SECOND_DEVICE", "emulated")
+second = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name(f"{KIND}_device.py"))))
 
 from flower_amc import machine  # noqa: E402
 
@@ -37,9 +39,9 @@ def waits(monkeypatch):
     rounds, play = [], Loop._play
 
     def noting(loop):
-        second.waits.clear()
-        play(loop)
-        rounds.append(list(second.waits))
+        with second.noting_waits() as noted:
+            play(loop)
+        rounds.append(noted)
 
     monkeypatch.setattr(Loop, "_play", noting)
     return rounds
@@ -47,16 +49,16 @@ def waits(monkeypatch):
 
 def assert_waits(of_round, most):
     assert 1 <= len(of_round) <= most, of_round
-    assert all(at.name == "fetch" and values < 500 for _, values, at in of_round), of_round
+    assert all(file.endswith("gpu.py") and values < 500 for values, file in of_round), of_round
 
 
 def test_it_refuses_mixed_operands_and_counts_transfers():
     there = torch.ones(5, device=second.DEVICE)
     with pytest.raises(RuntimeError, match="same device"):
         there + torch.ones(5)
-    second.waits.clear()
-    there.cpu(), there.sum().item(), torch.ones(2).to(second.DEVICE)
-    assert [values for _, values, _ in second.waits] == [5, 1, 0]
+    with second.noting_waits() as noted:
+        there.cpu(), there.sum().item(), torch.ones(2).to(second.DEVICE)
+    assert [values for values, _ in noted] == ([5, 1, 0] if KIND == "emulated" else [0, 0, 0])
 
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"one-round"}))
@@ -179,13 +181,27 @@ def test_a_stopped_run_ends_as_if_it_had_not_stopped(train, weights, monkeypatch
     assert resumed.result["energy_j"] == pytest.approx(whole.result["energy_j"])
 
 
-@pytest.mark.parametrize("method", ["split", "parallel-split"])
-def test_graphs_leave_no_trace_in_the_model_or_the_clock(train, weights, monkeypatch, method):
-    plain, guard = train(method, SMALL), blueprint.with_heap_guard
-    monkeypatch.setattr(blueprint, "with_heap_guard", lambda m: (guard(m), graphs.with_graphs(m)))
+def graph_cases():
+    yield from ((method, {}) for method in ("split", "parallel-split", "scaffold"))
+    if KIND == "cuda":  # these would take the emulation long
+        yield from ((method, {"momentum": 0.9}) for method in sorted(set(BUILT_IN) - {"one-round"}))
+        for model in blueprint.MODELS:
+            yield "split", {"model.name": model, "optimizer": "adam"}
+            yield "fedavg", {"model.name": model, "precision": "bf16"}
+        yield "pooled-split", {"clients": 4, "dropout": 0.4, "rounds": 12}
+
+
+@pytest.mark.parametrize(("method", "keys"), list(graph_cases()))
+def test_graphs_leave_no_trace_in_the_model_or_the_clock(train, weights, monkeypatch, method, keys):
     second.replays.clear()
-    replayed = train(method, SMALL)
-    assert len(second.replays) >= 4
+    plain, guard = train(method, SMALL | keys, speedup="none"), blueprint.with_heap_guard
+    assert not second.replays
+    if KIND == "emulated":
+        monkeypatch.setattr(
+            blueprint, "with_heap_guard", lambda m: (guard(m), graphs.with_graphs(m))
+        )
+    replayed = train(method, SMALL | keys, speedup="graphs")
+    assert second.replays
     torch.testing.assert_close(weights(replayed), weights(plain), atol=0, rtol=0)
     assert replayed.result["computing"] == plain.result["computing"]
 

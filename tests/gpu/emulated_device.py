@@ -5,6 +5,7 @@ changes torch for good, so it belongs in a process of its own.
 """
 
 import traceback
+from contextlib import contextmanager
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -17,11 +18,20 @@ _WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique
 
 torch.backends.mkldnn.enabled = False  # the guard against its heap fault is for the host alone
 
-waits = []  # each as its operator, the values that went to the host, and its place
+_noting = []
 
 
-def _note_wait(name, values):
-    waits.append((name, values, traceback.extract_stack(limit=3)[0]))
+@contextmanager
+def noting_waits():
+    """Each as the number of values that went to the host, and the file that asked for it."""
+    _noting.append([])
+    yield _noting[-1]
+    _noting.pop()
+
+
+def _note_wait(values):
+    for waits in _noting:
+        waits.append((values, traceback.extract_stack(limit=3)[0].filename))
 
 
 def _aliased(tensor, device):
@@ -63,10 +73,10 @@ def _check(op, tensors):
     name = op.overloadpacket.__name__
     is_indexing = name in ("index", "_index_put_impl_")
     if name in _WAITING or (is_indexing and any(t.dtype == torch.bool for t in tensors[1:])):
-        _note_wait(name, 1)
+        _note_wait(1)
     on_host = [tensor for tensor in tensors if tensor.is_cpu]
     if on_host and is_indexing and not tensors[0].is_cpu:
-        _note_wait("upload", 0)
+        _note_wait(0)
     elif on_host and (
         any(t.dim() for t in on_host) or (op._schema.is_mutable and tensors[0].is_cpu)
     ):
@@ -98,7 +108,7 @@ def compute(op, *args, **kwargs):
 
 def _copy(source, target, non_blocking=False):
     if target.is_cpu or (source.is_cpu and not non_blocking):
-        _note_wait("download" if target.is_cpu else "upload", source.numel() * target.is_cpu)
+        _note_wait(source.numel() * target.is_cpu)
     _on_host(target).copy_(_on_host(source))
     return target
 
